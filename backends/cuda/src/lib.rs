@@ -1,0 +1,1 @@
+//! The CUDA driver behind anyccl's GPU backend.

@@ -1,0 +1,3 @@
+//! What the CUDA and HIP backends have in common, written once over [`driver::Driver`].
+
+pub mod driver;

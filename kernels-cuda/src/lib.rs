@@ -1,0 +1,1 @@
+//! The device code of anyccl, compiled for NVIDIA GPUs.

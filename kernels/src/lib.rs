@@ -1,0 +1,22 @@
+//! The device source of anyccl, and the structures that it shares with the host.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+pub mod abi;
+
+macro_rules! sources {
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("../device/", $name)))),*] };
+}
+
+const SOURCES: &[(&str, &str)] = &sources!["base.h", "kernels.cc"];
+
+/// Writes the device source into `folder` and returns its translation unit, which also needs a `vendor.h`.
+pub fn write_sources(folder: &Path) -> io::Result<PathBuf> {
+    fs::create_dir_all(folder)?;
+    fs::write(folder.join("abi.h"), abi::header())?;
+    for (name, text) in SOURCES {
+        fs::write(folder.join(name), text)?;
+    }
+    Ok(folder.join("kernels.cc"))
+}

@@ -1,0 +1,1 @@
+//! Rendezvous and control plane of anyccl.

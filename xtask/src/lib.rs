@@ -1,0 +1,1 @@
+//! Build, test and measurement tasks.
