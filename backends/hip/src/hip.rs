@@ -1,0 +1,386 @@
+//! The driver trait in terms of the HIP runtime.
+
+use std::ffi::CStr;
+use std::ptr::null_mut;
+
+use anyccl_gpu::driver::*;
+
+use crate::abi::{self, DeviceProperties, IpcMemHandle};
+use crate::api::{Api, Pointer};
+
+macro_rules! call {
+    ($api:expr, $name:ident($($argument:expr),*)) => {
+        $api.check(stringify!($name), ($api.$name)($($argument),*))
+    };
+}
+
+/// Calls a function whose first parameter receives the result.
+macro_rules! get {
+    ($api:expr, $name:ident(_ $(, $argument:expr)*)) => {{
+        let mut result = std::mem::zeroed();
+        call!($api, $name(&raw mut result $(, $argument)*)).map(|()| result)
+    }};
+}
+
+/// What [`Driver::enter`] returns when it had nothing to do.
+const UNCHANGED: Previous = Previous(usize::MAX);
+
+pub struct Hip {
+    api: Api,
+    version: i32,
+    device_count: u32,
+}
+
+impl Hip {
+    pub fn new(api: Api) -> Result<Self> {
+        let mut count = 0;
+        // SAFETY: these calls only fill in their results.
+        unsafe {
+            let status = (api.hipGetDeviceCount)(&mut count);
+            if !api.refused(status, abi::NO_DEVICE) {
+                api.check("hipGetDeviceCount", status)?;
+            }
+            if count <= 0 {
+                return Err(DriverError("the HIP runtime finds no device".into()));
+            }
+            Ok(Self { version: get!(api, hipRuntimeGetVersion(_))?, device_count: count as u32, api })
+        }
+    }
+
+    fn current(&self) -> Result<u32> {
+        // SAFETY: the call only fills in its result.
+        Ok(unsafe { get!(self.api, hipGetDevice(_)) }? as u32)
+    }
+
+    fn raw_properties(&self, ordinal: u32) -> Result<DeviceProperties> {
+        // SAFETY: the result has room for the structure of any version.
+        unsafe { get!(self.api, hipGetDeviceProperties(_, ordinal as i32)) }
+    }
+
+    /// Mixes in the PCI address, since some cards have no UUID and the partitions of one card may share theirs.
+    fn uuid(&self, ordinal: u32) -> Result<[u8; 16]> {
+        let mut bus = [0u8; 16];
+        // SAFETY: the calls only fill in their results, within the length given.
+        let uuid = unsafe {
+            call!(self.api, hipDeviceGetPCIBusId(bus.as_mut_ptr().cast(), bus.len() as i32, ordinal as i32))?;
+            get!(self.api, hipDeviceGetUuid(_, ordinal as i32))?
+        };
+        Ok((u128::from_le_bytes(uuid) ^ u128::from_le_bytes(bus)).to_le_bytes())
+    }
+
+    /// False where the runtime is too old to tell: a peer's access to pool or virtual memory would fault.
+    fn is_shareable(&self, address: Address) -> bool {
+        let mut capable = 0u32;
+        let place = (&raw mut capable).cast();
+        // SAFETY: the answer is a boolean of at most four bytes.
+        if unsafe { (self.api.hipPointerGetAttribute)(place, abi::POINTER_IS_IPC_CAPABLE, address as _) }
+            != abi::SUCCESS
+        {
+            self.api.clear_last_error();
+            return false;
+        }
+        capable != 0
+    }
+}
+
+impl Driver for Hip {
+    fn name(&self) -> &'static str {
+        "hip"
+    }
+
+    fn version(&self) -> String {
+        format!("{}.{}.{}", self.version / 10_000_000, self.version / 100_000 % 100, self.version % 100_000)
+    }
+
+    fn device_count(&self) -> u32 {
+        self.device_count
+    }
+
+    fn properties(&self, ordinal: u32) -> Result<Properties> {
+        let (raw, offsets) = (self.raw_properties(ordinal)?, &self.api.dialect.offsets);
+        Ok(Properties {
+            name: raw.text(offsets.name),
+            // Modes follow the name, as in `gfx942:sramecc+:xnack-`; the kernels are built to run in any.
+            architecture: raw.text(offsets.architecture).split(':').take(1).collect(),
+            uuid: self.uuid(ordinal)?,
+            memory_bytes: raw.size(offsets.memory_bytes),
+            multiprocessors: raw.int(offsets.multiprocessors),
+            warp_size: raw.int(offsets.warp_size),
+            max_block_threads: raw.int(offsets.max_block_threads),
+        })
+    }
+
+    fn current_device(&self) -> Option<u32> {
+        self.current().ok()
+    }
+
+    fn enter(&self, ordinal: u32) -> Result<Previous> {
+        let previous = self.current()?;
+        if previous == ordinal {
+            return Ok(UNCHANGED);
+        }
+        // SAFETY: the runtime validates the ordinal.
+        unsafe { call!(self.api, hipSetDevice(ordinal as i32)) }?;
+        Ok(Previous(previous as usize))
+    }
+
+    fn leave(&self, previous: Previous) {
+        if previous != UNCHANGED {
+            // SAFETY: the runtime validates the ordinal, which `enter` got from it.
+            unsafe { (self.api.hipSetDevice)(previous.0 as i32) };
+        }
+    }
+
+    fn enable_peer_access(&self, peer: u32) -> Result<bool> {
+        let current = self.current()?;
+        if current == peer {
+            return Ok(true);
+        }
+        // SAFETY: the runtime validates the ordinals.
+        unsafe {
+            if get!(self.api, hipDeviceCanAccessPeer(_, current as i32, peer as i32))? == 0 {
+                return Ok(false);
+            }
+            let status = (self.api.hipDeviceEnablePeerAccess)(peer as i32, 0);
+            if !self.api.refused(status, abi::PEER_ACCESS_ALREADY_ENABLED) {
+                self.api.check("hipDeviceEnablePeerAccess", status)?;
+            }
+        }
+        Ok(true)
+    }
+
+    fn reaches_pageable_memory(&self) -> Result<bool> {
+        Ok(self.raw_properties(self.current()?)?.int(self.api.dialect.offsets.pageable_memory_access) != 0)
+    }
+
+    fn load_kernels(&self, names: &[&CStr]) -> Result<Vec<Function>> {
+        let architecture = self.properties(self.current()?)?.architecture;
+        let image = anyccl_kernels_hip::image_for(&architecture).ok_or_else(|| {
+            DriverError(format!("no kernels load on {architecture}: this build has {}", crate::targets().join(", ")))
+        })?;
+        // SAFETY: the image is a static code object.
+        let module = unsafe { get!(self.api, hipModuleLoadData(_, image.as_ptr().cast())) }?;
+        // SAFETY: the module is never unloaded.
+        let find = |name: &&CStr| unsafe { get!(self.api, hipModuleGetFunction(_, module, name.as_ptr())) };
+        names.iter().map(|name| Ok(Function(find(name)? as usize))).collect()
+    }
+
+    fn resident_blocks(&self, function: Function, threads: u32) -> Result<u32> {
+        let (function, threads) = (function.0 as _, threads as i32);
+        // SAFETY: functions are never unloaded.
+        let blocks =
+            unsafe { get!(self.api, hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(_, function, threads, 0)) }?;
+        Ok(blocks as u32)
+    }
+
+    unsafe fn launch(
+        &self,
+        function: Function,
+        [x, y]: [u32; 2],
+        threads: u32,
+        parameters: &[u8],
+        _used: usize,
+        stream: Stream,
+    ) -> Result<()> {
+        // The runtime reads as many bytes as the kernel declares, even from a shorter buffer that it captured.
+        let mut bytes = parameters.len();
+        let mut extra: [Pointer; 5] = [
+            abi::LAUNCH_BUFFER_POINTER as _,
+            parameters.as_ptr() as _,
+            abi::LAUNCH_BUFFER_SIZE as _,
+            (&raw mut bytes).cast(),
+            abi::LAUNCH_END as _,
+        ];
+        let (function, stream, extra) = (function.0 as _, stream.0 as _, extra.as_mut_ptr());
+        // SAFETY: the runtime copies the parameters before it returns; the caller vouches for the rest.
+        unsafe {
+            call!(self.api, hipModuleLaunchKernel(function, x, y, 1, threads, 1, 1, 0, stream, null_mut(), extra))
+        }
+    }
+
+    fn allocate(&self, bytes: usize, coherence: Coherence) -> Result<Address> {
+        // SAFETY: the calls only fill in their results.
+        let pointer = unsafe {
+            match coherence {
+                Coherence::Coarse => get!(self.api, hipMalloc(_, bytes)),
+                Coherence::Fine => {
+                    get!(self.api, hipExtMallocWithFlags(_, bytes, self.api.dialect.coherent_allocation))
+                }
+            }
+        }?;
+        // Without HSA_FORCE_FINE_GRAIN_PCIE, some runtimes report success for fine-grained memory and return none.
+        if pointer.is_null() {
+            return Err(DriverError(format!("the HIP runtime gave no memory for {bytes} bytes ({coherence:?})")));
+        }
+        Ok(pointer as Address)
+    }
+
+    unsafe fn free(&self, address: Address) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.api, hipFree(address as _)) }
+    }
+
+    unsafe fn pin(&self, host: *mut u8, bytes: usize) -> Result<Address> {
+        let flags = abi::HOST_REGISTER_PORTABLE | abi::HOST_REGISTER_MAPPED;
+        // SAFETY: the caller's promise.
+        unsafe {
+            call!(self.api, hipHostRegister(host.cast(), bytes, flags))?;
+            let mapped = get!(self.api, hipHostGetDevicePointer(_, host.cast(), 0));
+            Ok(mapped.inspect_err(|_| drop(self.unpin(host)))? as Address)
+        }
+    }
+
+    unsafe fn unpin(&self, host: *mut u8) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.api, hipHostUnregister(host.cast())) }
+    }
+
+    fn memory_at(&self, address: Address) -> Result<Memory> {
+        // SAFETY: all zeros is a value of this structure.
+        let mut found = unsafe { std::mem::zeroed() };
+        // SAFETY: the call only looks the address up.
+        let status = unsafe { (self.api.hipPointerGetAttributes)(&raw mut found, address as _) };
+        // HIP 5 refuses an address that it does not know; later versions call it unregistered.
+        if self.api.refused(status, abi::INVALID_VALUE) {
+            return Ok(Memory::Pageable);
+        }
+        self.api.check("hipPointerGetAttributes", status)?;
+        Ok(if found.is_managed != 0 {
+            Memory::Managed
+        } else if found.memory_type == self.api.dialect.device_memory {
+            let mut bytes = 0;
+            // SAFETY: the call only looks the address up.
+            let base = unsafe { get!(self.api, hipMemGetAddressRange(_, &mut bytes, address as _)) }? as Address;
+            let shareable = self.is_shareable(address);
+            Memory::Device { ordinal: found.device as u32, base, bytes: bytes as u64, shareable }
+        } else if found.memory_type == self.api.dialect.host_memory && !found.device_pointer.is_null() {
+            Memory::Pinned { device_address: found.device_pointer as Address }
+        } else {
+            Memory::Pageable
+        })
+    }
+
+    unsafe fn copy(&self, to: Address, from: Address, bytes: usize, stream: Stream) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.api, hipMemcpyAsync(to as _, from as _, bytes, abi::MEMCPY_DEFAULT, stream.0 as _)) }
+    }
+
+    unsafe fn zero(&self, address: Address, bytes: usize, stream: Stream) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.api, hipMemsetAsync(address as _, 0, bytes, stream.0 as _)) }
+    }
+
+    unsafe fn ipc_export(&self, base: Address) -> Result<IpcHandle> {
+        // SAFETY: the caller's promise.
+        Ok(unsafe { get!(self.api, hipIpcGetMemHandle(_, base as _)) }?.0)
+    }
+
+    fn ipc_open(&self, handle: &IpcHandle) -> Result<Address> {
+        let (mut pointer, mut status) = (null_mut(), abi::INVALID_VALUE);
+        for &flags in self.api.dialect.lazy_peer_access {
+            // SAFETY: the runtime validates the handle.
+            status = unsafe { (self.api.hipIpcOpenMemHandle)(&mut pointer, IpcMemHandle(*handle), flags) };
+            if !self.api.refused(status, abi::INVALID_VALUE) {
+                break;
+            }
+        }
+        self.api.check("hipIpcOpenMemHandle", status).map(|()| pointer as Address)
+    }
+
+    unsafe fn ipc_close(&self, address: Address) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.api, hipIpcCloseMemHandle(address as _)) }
+    }
+
+    fn create_stream(&self) -> Result<Stream> {
+        // SAFETY: the call only fills in its result.
+        Ok(Stream(unsafe { get!(self.api, hipStreamCreateWithFlags(_, abi::STREAM_NON_BLOCKING)) }? as usize))
+    }
+
+    unsafe fn destroy_stream(&self, stream: Stream) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.api, hipStreamDestroy(stream.0 as _)) }
+    }
+
+    unsafe fn synchronize(&self, stream: Stream) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.api, hipStreamSynchronize(stream.0 as _)) }
+    }
+
+    unsafe fn is_idle(&self, stream: Stream) -> Result<bool> {
+        // SAFETY: the caller's promise.
+        let status = unsafe { (self.api.hipStreamQuery)(stream.0 as _) };
+        if self.api.refused(status, abi::NOT_READY) {
+            return Ok(false);
+        }
+        self.api.check("hipStreamQuery", status).map(|()| true)
+    }
+
+    fn create_event(&self) -> Result<Event> {
+        // SAFETY: the call only fills in its result.
+        Ok(Event(unsafe { get!(self.api, hipEventCreateWithFlags(_, abi::EVENT_DISABLE_TIMING)) }? as usize))
+    }
+
+    unsafe fn destroy_event(&self, event: Event) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.api, hipEventDestroy(event.0 as _)) }
+    }
+
+    unsafe fn record(&self, event: Event, stream: Stream) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.api, hipEventRecord(event.0 as _, stream.0 as _)) }
+    }
+
+    unsafe fn wait_event(&self, stream: Stream, event: Event) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.api, hipStreamWaitEvent(stream.0 as _, event.0 as _, 0)) }
+    }
+
+    unsafe fn synchronize_event(&self, event: Event) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.api, hipEventSynchronize(event.0 as _)) }
+    }
+
+    unsafe fn capture_id(&self, stream: Stream) -> Result<Option<u64>> {
+        // The default stream cannot be captured, and early runtimes fail when asked about it.
+        if stream == Stream(0) {
+            return Ok(None);
+        }
+        let (mut state, mut id) = (abi::CAPTURE_STATUS_NONE, 0);
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.api, hipStreamGetCaptureInfo(stream.0 as _, &mut state, &mut id)) }?;
+        Ok((state != abi::CAPTURE_STATUS_NONE).then_some(id))
+    }
+
+    fn exchange_capture_mode(&self, mut mode: u32) -> Result<u32> {
+        // SAFETY: the runtime validates the mode.
+        unsafe { call!(self.api, hipThreadExchangeStreamCaptureMode(&mut mode)) }?;
+        Ok(mode)
+    }
+
+    unsafe fn begin_capture(&self, stream: Stream) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.api, hipStreamBeginCapture(stream.0 as _, abi::CAPTURE_MODE_THREAD_LOCAL)) }
+    }
+
+    unsafe fn end_capture(&self, stream: Stream) -> Result<Graph> {
+        let mut graph = null_mut();
+        // SAFETY: the caller's promise; an instantiated graph outlives its template.
+        unsafe {
+            call!(self.api, hipStreamEndCapture(stream.0 as _, &mut graph))?;
+            let instantiated = get!(self.api, hipGraphInstantiate(_, graph, null_mut(), null_mut(), 0));
+            call!(self.api, hipGraphDestroy(graph))?;
+            Ok(Graph(instantiated? as usize))
+        }
+    }
+
+    unsafe fn launch_graph(&self, graph: Graph, stream: Stream) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.api, hipGraphLaunch(graph.0 as _, stream.0 as _)) }
+    }
+
+    unsafe fn destroy_graph(&self, graph: Graph) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.api, hipGraphExecDestroy(graph.0 as _)) }
+    }
+}
