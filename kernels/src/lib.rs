@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 pub mod abi;
+#[cfg(feature = "compile")]
+pub mod compile;
 
 macro_rules! sources {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../device/", $name)))),*] };
