@@ -1,1 +1,221 @@
-pub fn header() -> String { String::new() }
+//! What the host and the device source share. The device sees it as `abi.h`.
+//!
+//! A rank's *inbox* is the memory that its peers write. It holds an [`InboxHead`], then a [`Mailbox`] for each
+//! channel and peer, then the FIFO slots. Its *workspace* is private device memory: a [`Workspace`], then a
+//! [`Counters`] for each channel and peer, the translation tables, and the programs.
+
+crate::declare::shared! {
+    constants {
+        MAX_RANKS = 64;
+        MAX_CHANNELS = 64;
+        /// Messages that a FIFO holds.
+        SLOTS = 2;
+        /// As many as fit the 4 KiB that every driver allows for kernel parameters.
+        MAX_WORKS = 39;
+        /// Of one lane, in 8-byte words.
+        MAX_PROGRAM_WORDS = 2048;
+        MAX_OPERANDS = 256;
+        MAX_FOLDS = 64;
+        /// In [`Work::translations`]: the peers cannot reach this buffer.
+        UNREACHABLE = 0xffff;
+        /// The kinds of fault, in the low byte of a fault word. The next two bytes hold the rank that found it and
+        /// the peer concerned.
+        FAULT_ABORTED = 1;
+        FAULT_MISMATCH = 2;
+        FAULT_PEER_LEFT = 3;
+        FAULT_OVERLAP = 4;
+    }
+
+    enums {
+        DataType { I32, I64, F16, F32, F64, Bf16, }
+        Reduction { Sum, Prod, Max, Min, }
+        Protocol { Simple, Ll, }
+
+        /// The named forms of a step.
+        Form {
+            Copy,
+            Send,
+            Recv,
+            RecvCopySend,
+            RecvReduceSend,
+            RecvReduceCopySend,
+            DirectRecvReduceCopySend,
+            DirectRecvCopySend,
+            DirectRecv,
+            /// Any number of folds with one source each.
+            Move,
+            /// Any number of folds with several sources each.
+            Reduce,
+            /// Only waits and signals.
+            Synchronize,
+        }
+
+        Role {
+            /// A chunk of a rank's input.
+            Input,
+            /// A chunk of a rank's output.
+            Output,
+            FifoIn,
+            FifoOut,
+            Wait,
+            Signal,
+        }
+    }
+
+    structs {
+        /// The first word of a lane's program. No word of a program is zero, which `present` ensures.
+        LaneHead {
+            /// Where the direct schedule's [`ScheduleHead`] is, or zero.
+            direct: u16,
+            unused: [u8; 5],
+            present: u8,
+        }
+
+        /// Followed by its steps.
+        ScheduleHead {
+            tiled_steps: u16,
+            closing_steps: u16,
+            protocol: Protocol,
+            unused: [u8; 2],
+            present: u8,
+        }
+
+        /// Followed by its operands: each fold's sources and destinations, then the waits and signals.
+        Step {
+            operands: u16,
+            form: Form,
+            folds: u8,
+            /// Of each fold.
+            sources: u8,
+            destinations: u8,
+            unused: u8,
+            present: u8,
+        }
+
+        Operand {
+            /// For a FIFO, the chunk that is as long as its message.
+            chunk: u16,
+            role: Role,
+            /// The owner of the chunk, or the other end of the link.
+            rank: u8,
+            fold: u8,
+            /// Nonzero in the one operand that decides its fold's length.
+            measures: u8,
+            unused: u8,
+            present: u8,
+        }
+
+        /// How a schedule's chunks map to bytes.
+        Binding {
+            chunk_bytes: u64,
+            /// What one replica of a lane handles of each chunk.
+            share_bytes: u64,
+        }
+
+        /// One rank's part in one call.
+        Work {
+            workspace: u64,
+            inbox: u64,
+            input: u64,
+            output: u64,
+            /// Where the last chunks are cut off.
+            bytes: u64,
+            staged: Binding,
+            direct: Binding,
+            staged_tile_bytes: u32,
+            direct_tile_bytes: u32,
+            fingerprint: u32,
+            /// Offset in the workspace of lane 0's program. The others follow at equal distances.
+            program: u32,
+            lane_words: u16,
+            /// For input and output: the table that translates its address for each peer.
+            translations: [u16; 2],
+            lanes: u8,
+            /// Lanes times replicas.
+            blocks: u8,
+            rank: u8,
+            ranks: u8,
+            data_type: DataType,
+            reduction: Reduction,
+            /// The work that the same blocks do next, or zero.
+            next: u8,
+            /// In the first work of a row: the most blocks that any of its works has.
+            columns: u8,
+            unused: [u8; 2],
+        }
+
+        /// The parameter of `anyccl_run`. Row `y` of the grid starts with work `y`.
+        Batch {
+            works: [Work; MAX_WORKS],
+        }
+
+        /// What never changes for a rank.
+        Team {
+            /// Every rank's inbox, as this rank addresses it.
+            inboxes: [u64; MAX_RANKS],
+            /// A [`Status`].
+            status: u64,
+            /// Added to the address of a program word, gives its original in pinned host memory.
+            program_mirror: u64,
+            translations: u64,
+            /// Offset in an inbox of the first FIFO. Each has its Simple slots and then its LL slots.
+            fifos: u32,
+            channels: u32,
+            simple_slot_bytes: u32,
+            ll_slot_bytes: u32,
+        }
+
+        Workspace {
+            team: Team,
+            /// For each channel, twice the number of calls so far; odd while a launch is using it.
+            sequences: [u32; MAX_CHANNELS],
+        }
+
+        /// Messages so far, in each direction of a link.
+        Counters {
+            sent: u32,
+            received: u32,
+        }
+
+        /// In pinned host memory, where the host reads and writes it without the driver.
+        Status {
+            /// A bit for each rank that has left the communicator.
+            departed: u64,
+            fault: u32,
+            unused: u32,
+        }
+
+        InboxHead {
+            /// Word `r` is written by rank `r`'s probe.
+            probes: [u64; MAX_RANKS],
+            /// Nonzero while that block may be touching its peers' buffers.
+            inside: [u32; MAX_CHANNELS],
+            fault: u32,
+            unused: [u32; 63],
+        }
+
+        /// Announces a message.
+        Notice {
+            /// The call's fingerprint above the message's number.
+            stamp: u64,
+            /// In the message that offers buffers: the input and the output as the reader addresses them, or zero.
+            buffers: [u64; 2],
+            unused: u64,
+        }
+
+        Mailbox {
+            notices: [Notice; SLOTS],
+            /// How many of the owner's messages the peer has consumed.
+            credit: u32,
+            unused: [u32; 15],
+        }
+
+        /// The parameter of `anyccl_probe`, which stores `value` at each nonzero address.
+        Probe {
+            addresses: [u64; MAX_RANKS],
+            value: u64,
+        }
+    }
+}
+
+const _: () = assert!(size_of::<Batch>() <= 4096);

@@ -6,12 +6,29 @@ use std::{fs, io};
 pub mod abi;
 #[cfg(feature = "compile")]
 pub mod compile;
+mod declare;
 
 macro_rules! sources {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../device/", $name)))),*] };
 }
 
-const SOURCES: &[(&str, &str)] = &sources!["base.h", "kernels.cc"];
+const SOURCES: &[(&str, &str)] = &sources![
+    "base.h",
+    "block.h",
+    "dispatch.h",
+    "element.h",
+    "fault.h",
+    "fold_packs.h",
+    "fold_words.h",
+    "hunk.h",
+    "kernels.cc",
+    "lane.h",
+    "link.h",
+    "offer.h",
+    "packet.h",
+    "primitives.h",
+    "step.h"
+];
 
 /// Writes the device source into `folder` and returns its translation unit, which also needs a `vendor.h`.
 pub fn write_sources(folder: &Path) -> io::Result<PathBuf> {

@@ -1,0 +1,53 @@
+// What the threads of one block share while they run a lane.
+#pragma once
+
+#include "abi.h"
+#include "vendor.h"
+
+namespace anyccl {
+
+struct Block {
+  u64 program[kMaxProgramWords];
+  union {
+    Team team;
+    u64 team_words[sizeof(Team) / 8];
+  };
+
+  // By peer.
+  u32 sent[kMaxRanks], received[kMaxRanks], credit[kMaxRanks];
+  Address buffers[kMaxRanks][2];
+
+  // By operand of the current step.
+  Address address[kMaxOperands];
+  u32 message[kMaxOperands];
+  u8 peer[kMaxOperands];
+  bool is_packet[kMaxOperands];
+  // By fold.
+  u32 bytes[kMaxFolds];
+
+  // Each holds the number of the last step in which it was so, which saves clearing it.
+  u32 misaligned_in, has_tail_in;
+  // One word for each phase between barriers, so that none is read and written in the same phase.
+  u32 fault_at_entry, fault_in_open, fault_in_fold;
+  u32 sequence;
+  u32 rank;
+  Address inbox;
+  bool all_reachable;
+};
+
+ANYCCL_INLINE Block& block() { return blockShared<Block>(); }
+
+template <class T>
+ANYCCL_INLINE T smaller(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <class To, class From>
+ANYCCL_INLINE To bitCast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  __builtin_memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+}  // namespace anyccl

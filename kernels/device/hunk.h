@@ -1,0 +1,42 @@
+// How the warps of a block divide the folds of a step.
+#pragma once
+
+#include "block.h"
+
+namespace anyccl {
+
+// What a fold loop needs besides the operands in `Block`. It fits two registers.
+struct Job {
+  // No fold is longer.
+  u32 longest;
+  u8 folds, sources, destinations;
+  Reduction reduction;
+};
+
+// As a number of sources: known only at run time.
+constexpr u32 kMany = 0;
+
+// A warp's stretch of one fold. A thread's units are a warp apart, so that each access of the warp is contiguous.
+template <u32 UnitBytes, u32 Units>
+struct Hunk {
+  static constexpr u32 kBytes = UnitBytes * Units * kWarpSize;
+  u32 first_operand, start, end;
+
+  ANYCCL_INLINE u32 offset(u32 unit) const { return start + (unit * kWarpSize + indexInWarp()) * UnitBytes; }
+  ANYCCL_INLINE bool has(u32 unit) const { return offset(unit) < end; }
+};
+
+// Calls `visit` for this warp's hunks, until it returns false. Neighbouring warps take different
+// folds, which keeps all links busy at once.
+template <class H, class Visit>
+ANYCCL_INLINE void forEachHunk(Job job, Visit visit) {
+  const u32 hunks = (job.longest + H::kBytes - 1) / H::kBytes * job.folds;
+  ANYCCL_NO_UNROLL
+  for (u32 i = warpUniform(threadIndex() / kWarpSize); i < hunks; i += blockThreads() / kWarpSize) {
+    const u32 fold = job.folds == 1 ? 0 : i % job.folds, position = job.folds == 1 ? i : i / job.folds;
+    const H hunk{fold * (job.sources + job.destinations), position * H::kBytes, warpUniform(block().bytes[fold])};
+    if (hunk.start < hunk.end && !visit(hunk)) return;
+  }
+}
+
+}  // namespace anyccl

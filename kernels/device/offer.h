@@ -1,0 +1,72 @@
+// The handshake around a direct schedule, whose steps touch the peers' own buffers. Thread `r` deals with rank `r`.
+#pragma once
+
+#include "link.h"
+#include "packet.h"
+
+namespace anyccl {
+
+ANYCCL_INLINE Address insideFlag(u32 rank) { return block().team.inboxes[rank] + InboxHead::kInsideAt + 4 * blockX(); }
+
+ANYCCL_INLINE bool isReachable(const Work& work) {
+  return work.translations[0] != kUnreachable && work.translations[1] != kUnreachable;
+}
+
+ANYCCL_INLINE Address translate(const Work& work, u32 table, Address address, u32 peer) {
+  if (!isReachable(work)) return 0;
+  return address + loadRelaxed<u64>(block().team.translations + 8 * (table * work.ranks + peer));
+}
+
+ANYCCL_INLINE u32 exchangeOffer(const Work& work, u32 fingerprint, u32 peer) {
+  Block& b = block();
+  const Link link(work, peer);
+  const u32 out = ++b.sent[peer], in = ++b.received[peer];
+  if (u32 fault = link.awaitRoom(out)) return fault;
+  if (isDueForSweep(out)) sweep(link.slotOut(out, Protocol::Ll), out);
+  const Address ours = link.noticeOut(out) + Notice::kBuffersAt, theirs = link.noticeIn(in) + Notice::kBuffersAt;
+  storeRelaxed<u64>(ours, translate(work, work.translations[0], work.input, peer));
+  storeRelaxed<u64>(ours + 8, translate(work, work.translations[1], work.output, peer));
+  // Pairs with the fence in `withdrawOffer`: either the peer sees this block inside, or this block sees its fault.
+  storeRelaxed<u32>(insideFlag(work.rank), 1);
+  fenceSequential();
+  link.post(out, fingerprint);
+
+  if (u32 fault = link.awaitNotice(in, fingerprint)) return fault;
+  fenceAcquire();
+  b.buffers[peer][0] = loadRelaxed<u64>(theirs);
+  b.buffers[peer][1] = loadRelaxed<u64>(theirs + 8);
+  if (b.buffers[peer][0] == 0) b.all_reachable = false;
+  return loadRelaxed<u32>(b.inbox + InboxHead::kFaultAt);
+}
+
+// Leaves in `all_reachable`, alike on all ranks, whether the direct schedule can run. Returns a fault, or zero.
+ANYCCL_INLINE u32 exchangeOffers(const Work& work, u32 fingerprint) {
+  Block& b = block();
+  const u32 peer = threadIndex();
+  const bool has_peer = peer < work.ranks && peer != work.rank;
+  if (has_peer) {
+    if (u32 fault = exchangeOffer(work, fingerprint, peer)) b.fault_in_fold = fault;
+  }
+  blockBarrier();
+  if (b.fault_in_fold) return b.fault_in_fold;
+  if (has_peer) Link(work, peer).release(b.received[peer]);
+  blockBarrier();  // The first step may claim the next message.
+  return 0;
+}
+
+ANYCCL_INLINE void leavePeers(const Work& work) {
+  if (threadIndex() == 0) storeRelaxed<u32>(insideFlag(work.rank), 0);
+}
+
+// After a fault has been spread: the caller may free its buffers once the kernel ends, so wait until no peer is in
+// them. The wait is bounded because a peer may have died inside.
+ANYCCL_INLINE void withdrawOffer(const Work& work) {
+  fenceSequential();
+  blockBarrier();
+  leavePeers(work);
+  const u32 peer = threadIndex();
+  if (peer >= work.ranks || peer == work.rank) return;
+  for (u32 naps = 0; naps < 1u << 18 && loadRelaxed<u32>(insideFlag(peer)) != 0; naps++) nap();
+}
+
+}  // namespace anyccl
