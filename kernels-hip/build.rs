@@ -39,6 +39,8 @@ fn compiler(program: &Path, architecture: &str) -> cc::Build {
     let mut clang = compile::clang(program);
     clang.flags(["--target=amdgcn-amd-amdhsa", &format!("-mcpu={architecture}"), "-mcode-object-version=5"]);
     clang.flags(["-nogpulib", "-nostdlib", "-fvisibility=hidden"]);
+    // Otherwise inline assembly counts as a possible recursion, and the runtime reserves a large stack per thread.
+    clang.flags(["-mllvm", "-force-attribute=norecurse"]);
     clang.flag(if *warp_size == 64 { "-mwavefrontsize64" } else { "-mno-wavefrontsize64" });
     clang.define("ANYCCL_WARP_SIZE", warp_size.to_string().as_str());
     clang

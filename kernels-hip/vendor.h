@@ -13,7 +13,8 @@
   }                                                                                           \
   static ANYCCL_INLINE void name##_body(const Type& parameter)
 #define ANYCCL_INLINE __attribute__((always_inline)) inline
-#define ANYCCL_OUTLINED __attribute__((noinline))
+// Internal, so that the compiler knows every caller and the size of the stack.
+#define ANYCCL_OUTLINED __attribute__((noinline, internal_linkage))
 #define ANYCCL_TABLE const
 #define ANYCCL_UNROLL _Pragma("unroll")
 #define ANYCCL_NO_UNROLL _Pragma("nounroll")

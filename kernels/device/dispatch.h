@@ -12,26 +12,26 @@ namespace anyccl {
 #ifdef ANYCCL_INDIRECT_CALL
 
 struct FoldLoops {
-  void (*pair)(Job);
-  void (*many)(Job);
-  void (*words)(Job, bool);
+  void (*pair)(PackedJob);
+  void (*many)(PackedJob);
+  void (*words)(PackedJob, bool);
 };
 
 #define ANYCCL_ROW(T) {foldPacks<T, 2>, foldPacks<T, kMany>, foldWords<T>},
 ANYCCL_TABLE FoldLoops kFoldTable[] = {ANYCCL_FOR_EACH_TYPE(ANYCCL_ROW)};
 #undef ANYCCL_ROW
 
-ANYCCL_INLINE void reducePacks(DataType type, bool pair, Job job) {
+ANYCCL_INLINE void reducePacks(DataType type, bool pair, PackedJob job) {
   (pair ? kFoldTable[u32(type)].pair : kFoldTable[u32(type)].many)(job);
 }
 
-ANYCCL_INLINE void reduceWords(DataType type, Job job, bool tails_only) {
+ANYCCL_INLINE void reduceWords(DataType type, PackedJob job, bool tails_only) {
   kFoldTable[u32(type)].words(job, tails_only);
 }
 
 #else
 
-ANYCCL_INLINE void reducePacks(DataType type, bool pair, Job job) {
+ANYCCL_INLINE void reducePacks(DataType type, bool pair, PackedJob job) {
 #define ANYCCL_CASE(T) \
   case DataType::T:    \
     return pair ? foldPacks<T, 2>(job) : foldPacks<T, kMany>(job);
@@ -39,7 +39,7 @@ ANYCCL_INLINE void reducePacks(DataType type, bool pair, Job job) {
 #undef ANYCCL_CASE
 }
 
-ANYCCL_INLINE void reduceWords(DataType type, Job job, bool tails_only) {
+ANYCCL_INLINE void reduceWords(DataType type, PackedJob job, bool tails_only) {
 #define ANYCCL_CASE(T) \
   case DataType::T:    \
     return foldWords<T>(job, tails_only);

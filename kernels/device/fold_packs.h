@@ -29,7 +29,8 @@ ANYCCL_INLINE void storeHunk(Hunk<16, Packs> hunk, u32 operand, const u64 (&word
 
 // Leaves each fold's last `bytes % 16` bytes to `foldWords`.
 template <class T, u32 Sources>
-ANYCCL_OUTLINED void foldPacks(Job job) {
+ANYCCL_OUTLINED void foldPacks(PackedJob packed) {
+  const Job job = unpack(packed);
   constexpr u32 kPacks = Sources == 1 ? 8 : 4;
   using H = Hunk<16, kPacks>;
   const u32 sources = Sources == kMany ? job.sources : Sources;

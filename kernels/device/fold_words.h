@@ -54,17 +54,19 @@ class WordRead {
   }
 
   // False after a fault.
-  ANYCCL_INLINE bool complete(u32 operand, u32 offset, u64& word) {
+  ANYCCL_INLINE bool complete(u32 operand, u32 offset, u64& word) const {
     Block& b = block();
     word = raw_.low;
     if (!b.is_packet[operand]) return true;
-    for (Patience patience; !hasArrived(raw_, b.message[operand]); raw_ = loadPack(b.address[operand], 2 * offset)) {
+    Pack packet = raw_;  // Polling into the member would keep every read on the stack.
+    for (Patience patience; !hasArrived(packet, b.message[operand]);
+         packet = loadPack(b.address[operand], 2 * offset)) {
       if (u32 fault = patience.spend(b.peer[operand])) {
         b.fault_in_fold = fault;
         return false;
       }
     }
-    word = fromPacket(raw_);
+    word = fromPacket(packet);
     return true;
   }
 
@@ -98,7 +100,8 @@ ANYCCL_INLINE void forEachWordHunk(Job job, bool tails_only, Visit visit) {
 }
 
 // One source: several of its words are in flight.
-ANYCCL_OUTLINED void moveWords(Job job, bool tails_only) {
+ANYCCL_OUTLINED void moveWords(PackedJob packed, bool tails_only) {
+  const Job job = unpack(packed);
   using H = Hunk<8, kWordsInFlight>;
   forEachWordHunk<H>(job, tails_only, [&](H hunk) {
     WordRead reads[kWordsInFlight];
@@ -119,7 +122,8 @@ ANYCCL_OUTLINED void moveWords(Job job, bool tails_only) {
 
 // Several sources: the same word of several is in flight.
 template <class T>
-ANYCCL_OUTLINED void foldWords(Job job, bool tails_only) {
+ANYCCL_OUTLINED void foldWords(PackedJob packed, bool tails_only) {
+  const Job job = unpack(packed);
   using H = Hunk<8, 1>;
   forEachWordHunk<H>(job, tails_only, [&](H hunk) {
     if (!hunk.has(0)) return true;

@@ -13,6 +13,13 @@ struct Job {
   Reduction reduction;
 };
 
+// A `Job` on its way into an outlined loop. For NVIDIA, clang passes even small structures through the stack.
+enum class PackedJob : u64 {};
+
+ANYCCL_INLINE Job unpack(PackedJob job) {
+  return bitCast<Job>(u64(warpUniform(u32(u64(job) >> 32))) << 32 | warpUniform(u32(job)));
+}
+
 // As a number of sources: known only at run time.
 constexpr u32 kMany = 0;
 

@@ -9,7 +9,7 @@ namespace anyccl {
 class Primitives {
  public:
   ANYCCL_INLINE Primitives(Job job, DataType type, bool in_packs, bool has_tail)
-      : job_(job), type_(type), in_packs_(in_packs), has_tail_(has_tail) {}
+      : job_(bitCast<PackedJob>(job)), type_(type), in_packs_(in_packs), has_tail_(has_tail) {}
 
   // output <- input
   ANYCCL_INLINE void copy() const { move(); }
@@ -53,7 +53,7 @@ class Primitives {
       case Form::Move:
         return move();
       case Form::Reduce:
-        return reduce(job_.sources == 2);
+        return reduce(bitCast<Job>(job_).sources == 2);
       case Form::Synchronize:
         return;
     }
@@ -70,7 +70,7 @@ class Primitives {
     if (!in_packs_ || has_tail_) reduceWords(type_, job_, in_packs_);
   }
 
-  Job job_;
+  PackedJob job_;
   DataType type_;
   bool in_packs_, has_tail_;
 };

@@ -79,6 +79,8 @@ pub fn clang(program: &Path) -> cc::Build {
     let mut build = compiler(program);
     build.flags(["-Wall", "-Werror", "-ffreestanding", "-fno-exceptions", "-fno-rtti", "-nostdinc"]);
     build.flags(["-ffp-contract=off", "-fconvergent-functions"]);
+    // A lambda that is left out of line keeps its captures on the stack.
+    build.flags(["-mllvm", "-inline-threshold=1000000"]);
     build
 }
 
