@@ -1,0 +1,71 @@
+//! Every check of the project, as suites that each install what they need.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use xshell::cmd;
+
+use crate::project::{Project, gpu_features, package_flags};
+use crate::{machine_code, tools};
+
+/// The packages whose backends are features.
+const FRONT_ENDS: [&str; 4] = ["anyccl", "anyccl-cli", "anyccl-capi", "anyccl-conformance"];
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Suite {
+    Format,
+    Clippy,
+    Tests,
+    MachineCode,
+}
+
+pub fn run(project: &Project, chosen: &[Suite]) -> Result<()> {
+    let suites = if chosen.is_empty() { Suite::value_variants() } else { chosen };
+    let timed = |suite| {
+        let start = Instant::now();
+        (suite, run_suite(project, suite), start.elapsed().as_secs())
+    };
+    let outcomes: Vec<_> = suites.iter().copied().map(timed).collect();
+    for (suite, outcome, seconds) in &outcomes {
+        match outcome {
+            Ok(()) => println!("{suite:?}: ok ({seconds} s)"),
+            Err(error) => println!("{suite:?}: FAILED ({seconds} s): {error:#}"),
+        }
+    }
+    let failed = outcomes.iter().filter(|(_, outcome, _)| outcome.is_err()).count();
+    ensure!(failed == 0, "{failed} of {} suites failed", outcomes.len());
+    Ok(())
+}
+
+fn run_suite(project: &Project, suite: Suite) -> Result<()> {
+    let shell = &project.shell;
+    match suite {
+        Suite::Format => {
+            tools::install(project, &[tools::CLANG_FORMAT])?;
+            cmd!(shell, "cargo fmt --all --check").run()?;
+            let listed = cmd!(shell, "git ls-files --cached --others --exclude-standard *.c *.cc *.cpp *.h").read()?;
+            let files = listed.lines().filter(|file| shell.path_exists(file));
+            cmd!(shell, "clang-format-22 --dry-run --Werror {files...}").quiet().run()?;
+        }
+        Suite::Clippy => {
+            for selection in [everything(project)?, package_flags(&FRONT_ENDS)] {
+                cmd!(shell, "cargo clippy {selection...} --all-targets -- --deny warnings").run()?;
+            }
+        }
+        Suite::Tests => {
+            let selection = everything(project)?;
+            cmd!(shell, "cargo test {selection...} --no-fail-fast").run()?;
+        }
+        Suite::MachineCode => machine_code::check(project)?,
+    }
+    Ok(())
+}
+
+/// Cargo's flags for the whole workspace with every backend, once the machine can build that.
+fn everything(project: &Project) -> Result<Vec<String>> {
+    tools::use_kernel_compilers(project)?;
+    tools::install(project, &[tools::HIP, tools::HOST_CXX])?;
+    project.shell.set_var("HIP_PATH", "/usr");
+    Ok(vec!["--workspace".into(), format!("--features={},anyccl-hip/test-installed-hip", gpu_features(&FRONT_ENDS))])
+}
