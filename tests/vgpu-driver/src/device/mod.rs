@@ -1,0 +1,8 @@
+//! Runs queued work. One host thread serves all devices, and each GPU thread is a fiber.
+
+mod block;
+pub mod engine;
+pub mod intrinsics;
+mod memory_port;
+mod stacks;
+mod store_buffer;
