@@ -195,7 +195,9 @@ exports! {
     fn cuEventSynchronize(event: usize) { gpu()?.synchronize_event(event) }
     fn cuEventQuery(event: usize) { gpu()?.query_event(event) }
 
-    fn cuStreamGetCaptureInfo_v2(stream: usize, status: Out<u32>, id: Out<u64>, graph: usize, nodes: usize, count: usize) {
+    fn cuStreamGetCaptureInfo_v2(
+        stream: usize, status: Out<u32>, id: Out<u64>, graph: usize, nodes: usize, count: usize,
+    ) {
         require([graph, nodes, count] == [0; 3], Error::NotSupported)?;
         report_capture(gpu()?.capture_of(on(stream))?, &status, &id)
     }
