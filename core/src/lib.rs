@@ -1,1 +1,37 @@
-//! Schedules, algorithms and the communicator of anyccl.
+//! Everything in anyccl that does not depend on a kind of device: schedules, the algorithms that produce them, the
+//! choice among those, and the communicator.
+//!
+//! ```text
+//! call -> validate -> choose -> schedule (cached) -> Executor::launch
+//! ```
+
+pub mod algorithms;
+mod call;
+mod choice;
+mod communicator;
+mod config;
+pub mod device;
+mod element;
+mod error;
+mod fault;
+mod group;
+mod planner;
+mod primitives;
+mod registry;
+pub mod schedule;
+mod setup;
+mod shared_memory;
+mod team;
+
+pub use anyccl_net::{Roster, UniqueId};
+pub use call::{Call, Collective, Shape};
+pub use choice::Tuning;
+pub use communicator::Communicator;
+pub use config::{Algorithm, Config, Protocol};
+pub use element::{DataType, Op};
+pub use error::{Error, Result};
+pub use fault::{Fault, FaultKind};
+pub use group::{Submission, submit_group};
+pub use registry::Registration;
+pub use shared_memory::SharedMemory;
+pub use team::{MAX_RANKS, Member, Team};

@@ -107,6 +107,11 @@ impl Mesh {
         self.ask(peer, Message::Request(body), file)?.ok_or(Error::Departed(peer))
     }
 
+    /// Tells the peers that this rank has left, but goes on answering their requests.
+    pub fn withdraw(&self) -> Result<()> {
+        self.service.shared.spread_departure(self.service.shared.seat.rank)
+    }
+
     pub fn roster(&self) -> Roster {
         Roster(self.service.shared.seat)
     }

@@ -86,6 +86,19 @@ pub struct Shared {
     wake: OwnedFd,
 }
 
+impl Shared {
+    pub fn spread_departure(&self, departed: usize) -> Result<()> {
+        for peer in self.seat.peers() {
+            if !self.mail.lock().departed.contains(&peer)
+                && let Some(connection) = self.seat.call(peer)?
+            {
+                connection.send(&self.seat.envelope(Message::Departed(departed)), None)?;
+            }
+        }
+        Ok(())
+    }
+}
+
 pub struct Service {
     pub shared: Arc<Shared>,
     thread: Option<JoinHandle<()>>,
@@ -192,15 +205,7 @@ impl Server {
 
     fn announce_departure(&self, departed: usize) -> Result<()> {
         self.note_departure(departed);
-        let seat = self.shared.seat;
-        for peer in seat.peers() {
-            if !self.shared.mail.lock().departed.contains(&peer)
-                && let Some(connection) = seat.call(peer)?
-            {
-                connection.send(&seat.envelope(Message::Departed(departed)), None)?;
-            }
-        }
-        Ok(())
+        self.shared.spread_departure(departed)
     }
 
     fn note_departure(&self, peer: usize) {

@@ -53,7 +53,9 @@ pub enum Memory {
     /// Unknown to the driver: ordinary host memory.
     Pageable,
     /// Page-locked host memory, which kernels reach at `device_address`.
-    Pinned { device_address: Address },
+    Pinned {
+        device_address: Address,
+    },
     Managed,
     Device {
         ordinal: u32,

@@ -1,1 +1,17 @@
-//! The CPU backend of anyccl.
+//! The CPU backend: shared memory between the ranks of one machine, and SIMD folds.
+
+mod allocation;
+mod device;
+mod executor;
+mod inbox;
+mod link;
+mod program;
+mod reduce;
+mod run;
+mod stream;
+mod wait;
+
+pub use allocation::Allocation;
+pub use device::Host;
+pub use reduce::InstructionSet;
+pub use stream::{Communicator, Stream, run_group};

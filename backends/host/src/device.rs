@@ -1,0 +1,43 @@
+use std::sync::Arc;
+
+use anyccl_core::device::{Card, Device, Export, Located, Mapping, Placement};
+use anyccl_core::{Result, Roster, SharedMemory, Team};
+use rustix::thread::{CpuSet, sched_getaffinity};
+
+use crate::allocation;
+use crate::executor::HostExecutor;
+
+/// The CPU that a rank's calls are made on.
+#[derive(Clone, Copy, Debug)]
+pub struct Host;
+
+impl Device for Host {
+    type Executor = HostExecutor;
+
+    fn card(&self) -> Card {
+        let allowed = sched_getaffinity(None).unwrap_or_default();
+        let word = |word: usize| (0..64).map(|bit| u64::from(allowed.is_set(64 * word + bit)) << bit).sum();
+        Card { backend: "host".into(), identity: [0; 16], processors: (0..CpuSet::MAX_CPU / 64).map(word).collect() }
+    }
+
+    fn placements(&self) -> &'static [Placement] {
+        &[Placement::Host]
+    }
+
+    fn executor(&self, team: &Team, _: Placement, _: Roster) -> Result<(HostExecutor, Export)> {
+        HostExecutor::new(team)
+    }
+
+    #[inline]
+    fn locate(&self, address: usize, _: usize) -> Result<Located> {
+        Ok(Located { address, shared_in_process: true })
+    }
+
+    fn export(&self, address: usize, bytes: usize) -> Result<Option<Export>> {
+        allocation::export(address, bytes)
+    }
+
+    fn import(&self, export: Export) -> Result<Arc<dyn Mapping>> {
+        Ok(Arc::new(SharedMemory::import(&export, export.bytes as usize)?))
+    }
+}

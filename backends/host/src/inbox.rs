@@ -1,0 +1,160 @@
+//! The layout of a CPU rank's inbox, and what other threads do to it.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use anyccl_core::device::Control;
+use anyccl_core::{Fault, FaultKind, MAX_RANKS, Result, SharedMemory};
+use parking_lot::RwLock;
+
+use crate::link::{DEPTH, Lines};
+use crate::wait::Doorbell;
+
+/// Lanes that a schedule may have.
+pub const CHANNELS: usize = 1;
+
+/// Processors fetch cache lines in pairs, so words that different cores write stay this far apart.
+#[repr(C, align(128))]
+pub struct Padded<T>(pub T);
+
+#[repr(C)]
+pub struct Head {
+    pub state: Padded<State>,
+    pub doorbell: Padded<Doorbell>,
+    /// Nonzero while the owner is touching its peers' buffers.
+    pub inside: Padded<AtomicU32>,
+    pub probes: [AtomicU64; MAX_RANKS],
+}
+
+#[repr(C)]
+pub struct State {
+    fault: AtomicU32,
+    /// A bit for each rank that has left.
+    departed: AtomicU64,
+}
+
+impl Head {
+    #[inline]
+    pub fn fault(&self) -> Option<Fault> {
+        Fault::from_word(self.state.0.fault.load(Relaxed))
+    }
+
+    pub fn departed(&self) -> u64 {
+        self.state.0.departed.load(Acquire)
+    }
+
+    /// The first fault stays.
+    pub fn raise(&self, fault: Fault) {
+        let _ = self.state.0.fault.compare_exchange(0, fault.to_word(), SeqCst, SeqCst);
+        self.doorbell.0.ring();
+    }
+}
+
+/// The same on all ranks. A [`Head`], then [`Lines`] and `DEPTH` slots for each channel and peer.
+#[derive(Clone, Copy)]
+pub struct Layout {
+    ranks: usize,
+    pub slot_bytes: usize,
+}
+
+impl Layout {
+    /// What a rank's slots on one channel may add up to. Only those that are used take memory.
+    const SLOT_BUDGET: usize = 8 << 20;
+    /// Two slots and a tile of the buffer then stay in a core's second-level cache.
+    const MAX_SLOT_BYTES: usize = 128 << 10;
+
+    pub fn new(ranks: usize) -> Self {
+        let affordable = Self::SLOT_BUDGET / (ranks * DEPTH) / 4096 * 4096;
+        Self { ranks, slot_bytes: affordable.min(Self::MAX_SLOT_BYTES) }
+    }
+
+    pub fn link(&self, channel: usize, peer: usize) -> usize {
+        channel * self.ranks + peer
+    }
+
+    fn lines_at(&self, link: usize) -> usize {
+        size_of::<Head>() + link * size_of::<Lines>()
+    }
+
+    fn slot_at(&self, link: usize, slot: usize) -> usize {
+        // The gap keeps a prefetcher that runs off the end of one slot from taking lines of the next.
+        let stride = self.slot_bytes + 4096;
+        self.lines_at(CHANNELS * self.ranks).next_multiple_of(4096) + (link * DEPTH + slot) * stride
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.slot_at(CHANNELS * self.ranks, 0)
+    }
+}
+
+/// A mapping of some rank's inbox.
+pub struct Inbox {
+    memory: SharedMemory,
+    layout: Layout,
+}
+
+impl Inbox {
+    pub fn new(memory: SharedMemory, layout: Layout) -> Self {
+        assert!(memory.bytes() >= layout.bytes());
+        Self { memory, layout }
+    }
+
+    #[inline]
+    pub fn head(&self) -> &Head {
+        // SAFETY: the mapping is large enough and page-aligned, and a head is all atomics, valid as zeros.
+        unsafe { &*self.memory.pointer().cast() }
+    }
+
+    pub fn lines(&self, channel: usize, peer: usize) -> *const Lines {
+        self.memory.pointer().wrapping_add(self.layout.lines_at(self.layout.link(channel, peer))).cast()
+    }
+
+    pub fn slot(&self, channel: usize, peer: usize, slot: usize) -> *mut u8 {
+        self.memory.pointer().wrapping_add(self.layout.slot_at(self.layout.link(channel, peer), slot))
+    }
+}
+
+pub struct HostControl {
+    pub inbox: Inbox,
+    rank: usize,
+    /// By table and peer.
+    translations: RwLock<Vec<Vec<u64>>>,
+}
+
+impl HostControl {
+    pub fn new(inbox: Inbox, rank: usize) -> Self {
+        Self { inbox, rank, translations: RwLock::default() }
+    }
+
+    /// A buffer's address for `peer`.
+    pub fn translate(&self, table: u16, address: usize, peer: usize) -> u64 {
+        let offset = if table == 0 { 0 } else { self.translations.read()[usize::from(table)][peer] };
+        offset.wrapping_add(address as u64)
+    }
+}
+
+impl Control for HostControl {
+    fn abort(&self) {
+        self.inbox.head().raise(Fault { kind: FaultKind::Aborted, rank: self.rank, peer: self.rank });
+    }
+
+    fn peer_departed(&self, peer: usize) {
+        let head = self.inbox.head();
+        head.state.0.departed.fetch_or(1 << peer, Release);
+        head.doorbell.0.ring();
+    }
+
+    #[inline]
+    fn fault(&self) -> Option<Fault> {
+        self.inbox.head().fault()
+    }
+
+    fn set_translation(&self, table: u16, offsets: &[u64]) -> Result<()> {
+        let (mut tables, table) = (self.translations.write(), usize::from(table));
+        if tables.len() <= table {
+            tables.resize(table + 1, Vec::new());
+        }
+        tables[table] = offsets.to_vec();
+        Ok(())
+    }
+}

@@ -1,0 +1,280 @@
+//! The FIFOs between two CPU ranks, laid out so that as few cache lines as possible change cores.
+//!
+//! A write to a line that the peer has read must first take the line back, which costs as much as the read did. So
+//! both ends write where they have just read. The two directions' notices share lines, and the slots belong to no
+//! direction: a receiver keeps the slot that it has emptied for its own next message, and hands back its coldest.
+
+use std::cell::UnsafeCell;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use crate::inbox::Padded;
+use crate::wait::Doorbell;
+
+/// Messages that may be on their way in each direction.
+pub const DEPTH: usize = 4;
+/// What fits beside a notice.
+pub const INLINE_BYTES: usize = 16;
+
+const NUMBER_BITS: u32 = 24;
+const NUMBER_MASK: u64 = (1 << NUMBER_BITS) - 1;
+/// Beside a slot's number: the message's data is in the notice, and the slot only stands for its room.
+const UNTOUCHED: u64 = 0x10;
+
+#[repr(C)]
+struct Notice {
+    inline: UnsafeCell<[u64; 2]>,
+    /// The sender's latest [`Receipt`], which spares the receiver a look at `Lines::receipts`.
+    receipt: AtomicU64,
+    /// Fingerprint, slot and message number, from the top down. Written last.
+    stamp: AtomicU64,
+}
+
+/// Indexed by end: 0 for the lower rank.
+#[repr(C)]
+pub struct Lines {
+    notices: [Padded<[Notice; 2]>; DEPTH],
+    receipts: [Padded<AtomicU64>; 2],
+}
+
+/// How many messages an end has consumed, above the slots that it gave for the last four, the latest lowest.
+#[derive(Clone, Copy)]
+struct Receipt(u64);
+
+impl Receipt {
+    const SLOT_BITS: u32 = 4 * DEPTH as u32;
+
+    fn plus(self, given: u64) -> Self {
+        let slots = (self.0 << 4 | given) & ((1 << Self::SLOT_BITS) - 1);
+        Self((self.0 >> Self::SLOT_BITS).wrapping_add(1) << Self::SLOT_BITS | slots)
+    }
+
+    /// How many more messages this covers than the first `known`. An old receipt covers none.
+    fn news(self, known: u64) -> u64 {
+        let ahead = (self.0 >> Self::SLOT_BITS).wrapping_sub(known) & (u64::MAX >> Self::SLOT_BITS);
+        if ahead <= DEPTH as u64 { ahead } else { 0 }
+    }
+}
+
+/// The slots that an end may write, four bits each, the most recently touched lowest.
+#[derive(Clone, Copy)]
+struct FreeSlots {
+    slots: u64,
+    count: u64,
+}
+
+impl FreeSlots {
+    fn warmest(self) -> u64 {
+        self.slots & 0xf
+    }
+
+    fn take_warmest(&mut self) -> u64 {
+        let slot = self.warmest();
+        *self = Self { slots: self.slots >> 4, count: self.count - 1 };
+        slot
+    }
+
+    fn take_coldest(&mut self) -> u64 {
+        self.count -= 1;
+        let slot = self.slots >> (4 * self.count);
+        self.slots &= (1 << (4 * self.count)) - 1;
+        slot
+    }
+
+    fn put_warm(&mut self, slot: u64) {
+        *self = Self { slots: self.slots << 4 | slot, count: self.count + 1 };
+    }
+
+    fn put_cold(&mut self, slot: u64) {
+        *self = Self { slots: self.slots | slot << (4 * self.count), count: self.count + 1 };
+    }
+}
+
+pub enum Arrival {
+    NotYet,
+    /// The peer is in another call.
+    Mismatch,
+    At(*mut u8),
+}
+
+/// One end of a link.
+pub struct Link {
+    lines: *const Lines,
+    end: usize,
+    doorbell: *const Doorbell,
+    sent: u64,
+    /// How many of those the peer is known to have consumed.
+    acknowledged: u64,
+    received: u64,
+    receipt: Receipt,
+    free: FreeSlots,
+    slots: [*mut u8; 2 * DEPTH],
+    pub peer: usize,
+}
+
+// SAFETY: the pointers are to shared memory, which no thread owns.
+unsafe impl Send for Link {}
+
+impl Link {
+    /// `doorbell` is the peer's. The lower rank's `slots` come first.
+    ///
+    /// # Safety
+    /// All pointers must outlive the link, `lines` must be zeros, and the only other user of lines and slots must be
+    /// the peer's link.
+    pub unsafe fn new(
+        rank: usize,
+        peer: usize,
+        lines: *const Lines,
+        slots: [*mut u8; 2 * DEPTH],
+        doorbell: *const Doorbell,
+    ) -> Self {
+        let end = usize::from(rank > peer);
+        let mut free = FreeSlots { slots: 0, count: 0 };
+        (0..DEPTH).for_each(|slot| free.put_cold((end * DEPTH + slot) as u64));
+        Self { lines, end, doorbell, sent: 0, acknowledged: 0, received: 0, receipt: Receipt(0), free, slots, peer }
+    }
+
+    #[inline(always)]
+    fn lines(&self) -> &Lines {
+        // SAFETY: promised to `new`.
+        unsafe { &*self.lines }
+    }
+
+    #[inline(always)]
+    fn next_out(&self) -> &Notice {
+        &self.lines().notices[self.sent as usize % DEPTH].0[self.end & 1]
+    }
+
+    #[inline(always)]
+    fn next_in(&self) -> &Notice {
+        &self.lines().notices[self.received as usize % DEPTH].0[!self.end & 1]
+    }
+
+    #[inline(always)]
+    fn slot(&self, slot: u64) -> *mut u8 {
+        self.slots[slot as usize % (2 * DEPTH)]
+    }
+
+    #[inline(always)]
+    fn wake_peer(&self) {
+        // SAFETY: promised to `new`.
+        unsafe { &*self.doorbell }.ring();
+    }
+
+    #[inline(always)]
+    fn take_in(&mut self, receipt: Receipt) {
+        let news = receipt.news(self.acknowledged);
+        self.acknowledged += news;
+        (0..news).rev().for_each(|age| self.free.put_cold(receipt.0 >> (4 * age) & 0xf));
+    }
+
+    /// Where to write the next message, if there is room for it. Changes nothing that the peer sees.
+    #[inline(always)]
+    pub fn room(&mut self, inline: bool) -> Option<*mut u8> {
+        if self.free.count == 0 {
+            self.take_in(Receipt(self.lines().receipts[!self.end & 1].0.load(Acquire)));
+            if self.free.count == 0 {
+                return None;
+            }
+        }
+        Some(if inline { self.next_out().inline.get().cast() } else { self.slot(self.free.warmest()) })
+    }
+
+    /// Sends what was written to [`room`](Self::room). No message may be consumed between the two.
+    #[inline(always)]
+    pub fn post(&mut self, inline: bool, fingerprint: u32) {
+        let slot = if inline { self.free.take_coldest() | UNTOUCHED } else { self.free.take_warmest() };
+        let notice = self.next_out();
+        notice.receipt.store(self.receipt.0, Relaxed);
+        notice.stamp.store(u64::from(fingerprint) << 32 | slot << NUMBER_BITS | (self.sent + 1) & NUMBER_MASK, Release);
+        self.sent += 1;
+        self.wake_peer();
+    }
+
+    /// Sends two words, if there is room.
+    #[inline(always)]
+    pub fn post_words(&mut self, words: [u64; 2], fingerprint: u32) -> bool {
+        let Some(room) = self.room(true) else { return false };
+        // SAFETY: it is the notice's own array, and the peer has consumed what was there.
+        unsafe { room.cast::<[u64; 2]>().write(words) };
+        self.post(true, fingerprint);
+        true
+    }
+
+    #[inline(always)]
+    pub fn arrival(&self, fingerprint: u32) -> Arrival {
+        let notice = self.next_in();
+        let stamp = notice.stamp.load(Acquire);
+        if (stamp ^ (self.received + 1)) & NUMBER_MASK != 0 {
+            Arrival::NotYet
+        } else if (stamp >> 32) as u32 != fingerprint {
+            Arrival::Mismatch
+        } else if stamp >> NUMBER_BITS & UNTOUCHED != 0 {
+            Arrival::At(notice.inline.get().cast())
+        } else {
+            Arrival::At(self.slot(stamp >> NUMBER_BITS))
+        }
+    }
+
+    /// Frees the message that [`arrival`](Self::arrival) showed.
+    #[inline(always)]
+    pub fn consume(&mut self) {
+        let notice = self.next_in();
+        let (slot, receipt) = (notice.stamp.load(Relaxed) >> NUMBER_BITS, Receipt(notice.receipt.load(Relaxed)));
+        self.take_in(receipt);
+        let mut given = slot & 0xf;
+        if slot & UNTOUCHED == 0 {
+            self.free.put_warm(given);
+            given = self.free.take_coldest();
+        }
+        self.received += 1;
+        self.receipt = self.receipt.plus(given);
+        self.lines().receipts[self.end & 1].0.store(self.receipt.0, Release);
+        self.wake_peer();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        /// In any interleaving, each direction is a FIFO of `DEPTH` messages that keeps its data.
+        #[test]
+        fn behaves_as_two_bounded_queues(moves in prop::collection::vec((0..2usize, any::<bool>(), any::<bool>()), 0..400)) {
+            // SAFETY: both are atomics and integers.
+            let (lines, doorbell): (Lines, Doorbell) = unsafe { std::mem::zeroed() };
+            let mut memory = [0u64; 2 * DEPTH];
+            let base = memory.as_mut_ptr();
+            let slots = std::array::from_fn(|slot| base.wrapping_add(slot).cast());
+            // SAFETY: all of it outlives the links.
+            let mut ends = [0, 1].map(|rank| unsafe { Link::new(rank, 1 - rank, &lines, slots, &doorbell) });
+            let mut queues = [VecDeque::new(), VecDeque::new()];
+            for (value, (end, sends, inline)) in (1u64..).zip(moves) {
+                if sends {
+                    let room = ends[end].room(inline);
+                    prop_assert_eq!(room.is_some(), queues[end].len() < DEPTH);
+                    if let Some(room) = room {
+                        // SAFETY: a slot here is one word.
+                        unsafe { room.cast::<u64>().write(value) };
+                        ends[end].post(inline, 7);
+                        queues[end].push_back(value);
+                    }
+                } else if let Arrival::At(data) = ends[end].arrival(7) {
+                    prop_assert!(matches!(ends[end].arrival(8), Arrival::Mismatch));
+                    // SAFETY: as above.
+                    prop_assert_eq!(Some(unsafe { data.cast::<u64>().read() }), queues[1 - end].pop_front());
+                    ends[end].consume();
+                } else {
+                    prop_assert!(queues[1 - end].is_empty());
+                }
+            }
+        }
+    }
+}

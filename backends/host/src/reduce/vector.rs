@@ -1,0 +1,103 @@
+//! The instruction sets. The compiler vectorises everything but the f16 conversions.
+
+use half::f16;
+use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
+
+use super::element::{Combine, Element, F16, map};
+use super::{Kernel, fold};
+
+/// # Safety
+/// The unsafe methods, and the kernels, may run only on a processor that has the instruction set.
+pub trait Vectors {
+    fn kernel<E: Element, C: Combine>() -> Kernel;
+    unsafe fn widen_halves<const N: usize>(block: [F16; N]) -> [f32; N];
+    unsafe fn narrow_halves<const N: usize>(block: [f32; N]) -> [F16; N];
+}
+
+/// NEON on Arm, where `half` converts with the processor's instructions too.
+pub struct Baseline;
+
+impl Vectors for Baseline {
+    fn kernel<E: Element, C: Combine>() -> Kernel {
+        fold::<Self, E, C, 32>
+    }
+
+    #[inline(always)]
+    unsafe fn widen_halves<const N: usize>(block: [F16; N]) -> [f32; N] {
+        let mut wide = [0.0; N];
+        map(block, |half| half.0).reinterpret_cast::<f16>().convert_to_f32_slice(&mut wide);
+        wide
+    }
+
+    #[inline(always)]
+    unsafe fn narrow_halves<const N: usize>(block: [f32; N]) -> [F16; N] {
+        let mut halves = [f16::ZERO; N];
+        halves.convert_from_f32_slice(&block);
+        map(halves, |half| F16(half.to_bits()))
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+macro_rules! x86 {
+    ($name:ident: [$($feature:tt)*], $wide:literal elements, $lanes:literal by $widen:ident and $narrow:ident) => {
+        pub struct $name;
+
+        impl $name {
+            pub fn is_available() -> bool {
+                $(is_x86_feature_detected!($feature))&&*
+            }
+
+            $(#[target_feature(enable = $feature)])*
+            unsafe fn fold<E: Element, C: Combine>(sources: &[usize], destinations: &[usize], bytes: usize) {
+                // SAFETY: passed on from the caller.
+                unsafe { fold::<Self, E, C, $wide>(sources, destinations, bytes) }
+            }
+        }
+
+        impl Vectors for $name {
+            fn kernel<E: Element, C: Combine>() -> Kernel {
+                Self::fold::<E, C>
+            }
+
+            #[inline(always)]
+            unsafe fn widen_halves<const N: usize>(block: [F16; N]) -> [f32; N] {
+                // SAFETY: the processor has the instruction, and its vectors are such arrays.
+                by_vector::<_, _, N, $lanes>(block, |halves| unsafe {
+                    std::mem::transmute_copy(&std::arch::x86_64::$widen(std::mem::transmute_copy(&halves)))
+                })
+            }
+
+            #[inline(always)]
+            unsafe fn narrow_halves<const N: usize>(block: [f32; N]) -> [F16; N] {
+                const TO_NEAREST_EVEN: i32 = 0;
+                // SAFETY: likewise.
+                by_vector::<_, _, N, $lanes>(block, |wide| unsafe {
+                    let halves = std::arch::x86_64::$narrow::<TO_NEAREST_EVEN>(std::mem::transmute_copy(&wide));
+                    std::mem::transmute_copy(&halves)
+                })
+            }
+        }
+    };
+}
+
+#[cfg(target_arch = "x86_64")]
+x86!(Avx2: ["avx2" "f16c"], 32 elements, 8 by _mm256_cvtph_ps and _mm256_cvtps_ph);
+#[cfg(target_arch = "x86_64")]
+x86!(Avx512: ["avx512f" "avx512bw" "avx512dq" "avx512vl"], 64 elements, 16 by _mm512_cvtph_ps and _mm512_cvtps_ph);
+
+/// Converts a block `LANES` elements at a time. A shorter block is padded.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn by_vector<A: Copy, B: Copy + Default, const N: usize, const LANES: usize>(
+    block: [A; N],
+    convert: impl Fn([A; LANES]) -> [B; LANES],
+) -> [B; N] {
+    let mut converted = [B::default(); N];
+    let step = LANES.min(N);
+    for at in 0..N / step {
+        let mut vector = [block[0]; LANES];
+        vector[..step].copy_from_slice(&block[at * step..][..step]);
+        converted[at * step..][..step].copy_from_slice(&convert(vector)[..step]);
+    }
+    converted
+}

@@ -1,0 +1,88 @@
+//! How a CPU rank waits: it spins, then yields, then sleeps.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::{Duration, Instant};
+
+use rustix::thread::futex::{self, Flags, Timespec};
+
+/// A word in a rank's inbox that is 1 while the rank sleeps.
+#[repr(transparent)]
+pub struct Doorbell(AtomicU32);
+
+impl Doorbell {
+    /// Call after a store that the owner may be waiting for. No fence stands between the two, since that would cost
+    /// every message a trip to the peer's cache; the owner makes up for it by keeping its first sleep short.
+    #[inline(always)]
+    pub fn ring(&self) {
+        if self.0.load(Relaxed) != 0 {
+            self.wake();
+        }
+    }
+
+    #[cold]
+    fn wake(&self) {
+        if self.0.swap(0, SeqCst) != 0 {
+            // It fails only for a bad address.
+            let _ = futex::wake(&self.0, Flags::empty(), u32::MAX >> 1);
+        }
+    }
+
+    /// Returns whether it was set already.
+    fn set(&self) -> bool {
+        self.0.swap(1, SeqCst) != 0
+    }
+
+    fn sleep(&self, limit: Duration) {
+        let limit = Timespec { tv_sec: 0, tv_nsec: limit.subsec_nanos().into() };
+        // Whyever it returns, the caller polls again.
+        let _ = futex::wait(&self.0, Flags::empty(), 1, Some(&limit));
+    }
+}
+
+/// Paces the polls of one wait.
+pub struct Backoff {
+    spins: u32,
+    yielding_since: Option<Instant>,
+    sleeps: u32,
+}
+
+impl Backoff {
+    /// Some tens of microseconds.
+    const SPINS: u32 = 1024;
+    const YIELD_FOR: Duration = Duration::from_millis(2);
+    const FIRST_SLEEP: Duration = Duration::from_micros(50);
+    const LONGEST_SLEEP: Duration = Duration::from_millis(100);
+    /// A thread that drives several ranks hears only one's doorbell.
+    const LONGEST_DEAF_SLEEP: Duration = Duration::from_micros(500);
+
+    /// With more ranks than cores, the peer that is waited for probably needs this core, so there is no spinning.
+    #[inline(always)]
+    pub fn new(crowded: bool) -> Self {
+        Self { spins: if crowded { 0 } else { Self::SPINS }, yielding_since: None, sleeps: 0 }
+    }
+
+    /// False once it is time to [`rest`](Self::rest) instead.
+    #[inline(always)]
+    pub fn spin(&mut self) -> bool {
+        if self.spins == 0 {
+            return false;
+        }
+        self.spins -= 1;
+        std::hint::spin_loop();
+        true
+    }
+
+    pub fn rest(&mut self, doorbell: &Doorbell, hears_all: bool) {
+        if self.yielding_since.get_or_insert_with(Instant::now).elapsed() < Self::YIELD_FOR {
+            std::thread::yield_now();
+        } else if doorbell.set() {
+            let longest = if hears_all { Self::LONGEST_SLEEP } else { Self::LONGEST_DEAF_SLEEP };
+            doorbell.sleep(longest.min(Self::FIRST_SLEEP * (1 << self.sleeps.min(12))));
+            self.sleeps += 2;
+        } else {
+            // Only just set: poll once more before sleeping.
+            self.sleeps = 0;
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! What a backend provides. It executes schedules and knows no algorithm.
+//!
+//! Each rank has an *inbox*: memory that all its peers map, and that holds the FIFOs to it.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::schedule::{Binding, Plan};
+use crate::{Fault, Result, Roster, Shape, Team, Tuning};
+
+/// How many translation tables an executor has. Table 0 is all zeros.
+pub const TRANSLATION_TABLES: usize = 1024;
+
+pub trait Device: Clone + Send + Sync + 'static {
+    type Executor: Executor;
+
+    fn card(&self) -> Card;
+
+    /// Where inboxes can be, best first. The first that works for all ranks is used.
+    fn placements(&self) -> &'static [Placement];
+
+    /// Makes this rank's inbox. It must outlast the peers' use of it, whose end `roster` shows.
+    fn executor(&self, team: &Team, placement: Placement, roster: Roster) -> Result<(Self::Executor, Export)>;
+
+    /// Checks that this device can use a buffer.
+    fn locate(&self, address: usize, bytes: usize) -> Result<Located>;
+
+    /// The allocation around a buffer, for other processes to map; `None` if they cannot.
+    fn export(&self, address: usize, bytes: usize) -> Result<Option<Export>>;
+
+    fn import(&self, export: Export) -> Result<Arc<dyn Mapping>>;
+}
+
+/// Runs one rank's plans. Dropping it waits for what it has launched.
+pub trait Executor: Send + Sized + 'static {
+    type Control: Control;
+
+    /// Maps the inboxes, which are in rank order, and writes `probe` into this rank's word in each.
+    fn connect(&mut self, inboxes: Vec<Export>, probe: u64) -> Result<()>;
+
+    /// What each rank's probe left in this rank's inbox.
+    fn probes(&self) -> Result<Vec<u64>>;
+
+    fn tuning(&self) -> Tuning;
+
+    fn control(&self) -> Arc<Self::Control>;
+
+    /// Returns the number by which a [`Task`] names the plan.
+    fn load(&mut self, plan: &Plan) -> Result<usize>;
+
+    /// Runs each row's works in order, and the rows side by side. A CPU returns when they are done, a GPU when they
+    /// are in their streams. Rows come sorted by communicator, in the same order in every process.
+    ///
+    /// # Safety
+    /// Each work's buffers must stay valid, and otherwise untouched, until it is done; its stream must be live.
+    unsafe fn launch(rows: &mut [Row<'_, Self>]) -> Result<()>;
+}
+
+/// The side of an executor that any thread may use at any time.
+pub trait Control: Send + Sync + 'static {
+    /// Ends this rank's waits, now and in future.
+    fn abort(&self);
+
+    /// Ends the waits for messages that `peer` has not sent.
+    fn peer_departed(&self, peer: usize);
+
+    fn fault(&self) -> Option<Fault>;
+
+    /// `offsets[r]`, added to an address in a registered buffer, gives that address for rank `r`.
+    fn set_translation(&self, table: u16, offsets: &[u64]) -> Result<()>;
+}
+
+/// Another process's memory, mapped until this is dropped.
+pub trait Mapping: Send + Sync {
+    fn address(&self) -> u64;
+}
+
+/// What the other ranks need to know of a device.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Card {
+    pub backend: String,
+    /// Equal for ranks that share a GPU.
+    pub identity: [u8; 16],
+    /// The numbers of the CPUs that the rank may run on, or of the GPU's multiprocessors, as a bit set.
+    pub processors: Vec<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+pub enum Placement {
+    #[strum(to_string = "device memory")]
+    Device,
+    #[strum(to_string = "host memory")]
+    Host,
+}
+
+/// An allocation, as its owner describes it.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Export {
+    pub address: u64,
+    pub bytes: u64,
+    /// The backend's handle, if it needs one.
+    pub token: Vec<u8>,
+    /// Travels beside the message.
+    #[serde(skip)]
+    pub file: Option<OwnedFd>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Located {
+    /// As the device addresses it.
+    pub address: usize,
+    /// Whether the other ranks of this process can use that address as it is.
+    pub shared_in_process: bool,
+}
+
+/// What all calls of one shape have in common.
+#[derive(Clone, Copy, Debug)]
+pub struct Task {
+    pub shape: Shape,
+    pub fingerprint: u32,
+    pub program: usize,
+    pub replicas: usize,
+    pub bytes: usize,
+    pub staged: Binding,
+    pub direct: Option<Binding>,
+}
+
+/// One rank's part in one call.
+#[derive(Clone, Copy, Debug)]
+pub struct Work {
+    pub task: Task,
+    pub input: usize,
+    pub output: usize,
+    /// The translation tables of input and output, if the task has a direct schedule and all peers reach both.
+    pub translations: Option<[u16; 2]>,
+    /// The driver's handle. A CPU has none.
+    pub stream: usize,
+}
+
+/// One rank's works in one launch.
+pub struct Row<'a, E> {
+    pub executor: &'a mut E,
+    /// Never empty.
+    pub works: &'a [Work],
+}

@@ -1,0 +1,54 @@
+use std::io;
+
+/// Why a call failed. After [`Aborted`](Self::Aborted), [`Mismatch`](Self::Mismatch) or one of the `Peer` errors the
+/// communicator is of no further use.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("invalid argument: {0}")]
+    InvalidArgument(String),
+    #[error("invalid usage: {0}")]
+    InvalidUsage(String),
+    #[error("the {backend} backend is unavailable: {reason}")]
+    Unavailable { backend: &'static str, reason: String },
+    #[error("could not {action}: {cause}")]
+    System { action: &'static str, cause: io::Error },
+    #[error("GPU driver: {0}")]
+    Driver(String),
+    #[error("{0}")]
+    Timeout(String),
+    /// Another rank, or a link to it, could not be set up.
+    #[error("{0}")]
+    Connection(String),
+    #[error("the communicator was aborted")]
+    Aborted,
+    #[error("rank {rank} aborted the communicator")]
+    PeerAborted { rank: usize },
+    #[error("rank {rank} has left the communicator, or its process has ended")]
+    PeerDeparted { rank: usize },
+    #[error("ranks {rank} and {peer} made different calls: collective, count, type, operation or order differ")]
+    Mismatch { rank: usize, peer: usize },
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    /// For `map_err`: "could not `action`".
+    pub fn system<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> Self {
+        move |cause| Self::System { action, cause: cause.into() }
+    }
+}
+
+impl From<anyccl_net::Error> for Error {
+    fn from(error: anyccl_net::Error) -> Self {
+        use anyccl_net::Error as Net;
+        match error {
+            Net::BadId => Self::InvalidArgument(error.to_string()),
+            Net::RankTaken(_) | Net::SizeDisagreement { .. } => Self::InvalidUsage(error.to_string()),
+            Net::Timeout { .. } => Self::Timeout(error.to_string()),
+            Net::Departed(rank) => Self::PeerDeparted { rank },
+            Net::Malformed(_) => Self::Connection(error.to_string()),
+            Net::Io(cause) => Self::System { action: "use the control socket", cause },
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! Buffers that the peers in other processes have mapped, so that direct schedules can use them.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, Weak};
+
+use anyccl_net::{Handler, Mesh};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::device::{Control, Device, Export, Located, Mapping, TRANSLATION_TABLES};
+use crate::{Error, Result, Team};
+
+#[derive(Serialize, Deserialize)]
+enum Request {
+    Map { table: u16, export: Export },
+    Unmap { table: u16 },
+}
+
+/// The address of the mapping, or why there is none.
+type Answer = std::result::Result<u64, String>;
+
+pub struct Registry {
+    pub mesh: Mesh,
+    team: Team,
+    one_process: bool,
+    /// By translation table. A range is empty while its table is being set up or taken down.
+    ranges: Mutex<Vec<Option<Range<usize>>>>,
+}
+
+impl Registry {
+    pub fn new(mesh: Mesh, team: Team) -> Self {
+        // Table 0 stays taken: it serves ranks of one process, whose addresses need no translation.
+        Self { mesh, one_process: team.is_one_process(), team, ranges: Mutex::new(vec![Some(0..0)]) }
+    }
+
+    /// The table by which all peers reach a buffer.
+    #[inline]
+    pub fn translation(&self, buffer: Located, bytes: usize) -> Option<u16> {
+        if self.one_process {
+            return buffer.shared_in_process.then_some(0);
+        }
+        let holds = |range: &Range<usize>| range.start <= buffer.address && buffer.address + bytes <= range.end;
+        self.ranges.lock().iter().position(|range| range.as_ref().is_some_and(holds)).map(|table| table as u16)
+    }
+
+    /// Zero copy is an optimisation, so a buffer that cannot have it is no error.
+    pub fn register(
+        self: &Arc<Self>,
+        device: &impl Device,
+        control: &impl Control,
+        address: usize,
+        bytes: usize,
+    ) -> Result<Registration> {
+        let export = if self.one_process { None } else { device.export(address, bytes)? };
+        let Some(mut export) = export else { return Ok(Registration(None)) };
+        let Some(table) = self.reserve_table() else {
+            log::warn!("more than {} buffers are registered; further ones are copied", TRANSLATION_TABLES - 1);
+            return Ok(Registration(None));
+        };
+        let registration = Registration(Some((Arc::downgrade(self), table)));
+
+        let (base, file) = (export.address, export.file.take());
+        let request = Request::Map { table, export };
+        let mut offsets = vec![0; self.team.ranks()];
+        for peer in self.distant_peers() {
+            match self.ask(peer, &request, file.as_ref().map(AsFd::as_fd)) {
+                Ok(mapped) => offsets[peer] = mapped.wrapping_sub(base),
+                Err(error) => {
+                    log::info!("rank {peer} cannot map a buffer of rank {}, which is copied: {error}", self.team.rank);
+                    return Ok(Registration(None));
+                }
+            }
+        }
+        control.set_translation(table, &offsets)?;
+        self.ranges.lock()[usize::from(table)] = Some(address..address + bytes);
+        Ok(registration)
+    }
+
+    fn reserve_table(&self) -> Option<u16> {
+        let mut ranges = self.ranges.lock();
+        let table = ranges.iter().position(Option::is_none).unwrap_or(ranges.len());
+        if table == ranges.len() && table < TRANSLATION_TABLES {
+            ranges.push(None);
+        }
+        *ranges.get_mut(table)? = Some(0..0);
+        Some(table as u16)
+    }
+
+    fn release_table(&self, table: u16) {
+        self.ranges.lock()[usize::from(table)] = Some(0..0);
+        for peer in self.distant_peers() {
+            // A peer that has gone has no mapping left.
+            let _ = self.ask(peer, &Request::Unmap { table }, None);
+        }
+        self.ranges.lock()[usize::from(table)] = None;
+    }
+
+    fn distant_peers(&self) -> impl Iterator<Item = usize> {
+        self.team.peers().filter(|&peer| !self.team.shares_process(peer))
+    }
+
+    fn ask(&self, peer: usize, request: &Request, file: Option<BorrowedFd<'_>>) -> Result<u64> {
+        let body = postcard::to_stdvec(request).map_err(anyccl_net::Error::from)?;
+        let answer = postcard::from_bytes::<Answer>(&self.mesh.request(peer, body, file)?);
+        answer.map_err(anyccl_net::Error::from)?.map_err(Error::Connection)
+    }
+}
+
+impl Drop for Registry {
+    /// A GPU buffer must not be freed while a peer has it mapped, and it may be freed as soon as this returns.
+    fn drop(&mut self) {
+        let ranges = self.ranges.lock().clone();
+        (1..ranges.len()).filter(|&table| ranges[table].is_some()).for_each(|table| self.release_table(table as u16));
+    }
+}
+
+/// Keeps a buffer mapped by a communicator's peers. Drop it before the buffer is freed, and while no call uses that.
+pub struct Registration(Option<(Weak<Registry>, u16)>);
+
+impl Registration {
+    /// Whether dropping it would do anything.
+    pub fn is_live(&self) -> bool {
+        self.0.as_ref().is_some_and(|(registry, _)| registry.strong_count() > 0)
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        if let Some((registry, table)) = &self.0
+            && let Some(registry) = registry.upgrade()
+        {
+            registry.release_table(*table);
+        }
+    }
+}
+
+/// The peers' buffers, by rank and table.
+type Mappings = HashMap<(usize, u16), Arc<dyn Mapping>>;
+
+/// This rank's side of its peers' registrations and departures.
+pub struct Agent<D, C> {
+    device: D,
+    control: Arc<C>,
+    mappings: Mutex<Mappings>,
+}
+
+impl<D, C> Agent<D, C> {
+    pub fn new(device: D, control: Arc<C>) -> Self {
+        Self { device, control, mappings: Mutex::default() }
+    }
+}
+
+impl<D: Device, C: Control> Agent<D, C> {
+    fn answer(&self, peer: usize, body: &[u8], file: Option<OwnedFd>) -> Result<u64> {
+        match postcard::from_bytes(body).map_err(anyccl_net::Error::from)? {
+            Request::Map { table, export } => {
+                let mapping = self.device.import(Export { file, ..export })?;
+                let address = mapping.address();
+                self.mappings.lock().insert((peer, table), mapping);
+                Ok(address)
+            }
+            Request::Unmap { table } => {
+                let mapping = self.mappings.lock().remove(&(peer, table));
+                Ok(mapping.map_or(0, |mapping| mapping.address()))
+            }
+        }
+    }
+}
+
+impl<D: Device, C: Control> Handler for Agent<D, C> {
+    fn departed(&self, peer: usize) {
+        self.control.peer_departed(peer);
+    }
+
+    fn request(&self, peer: usize, body: &[u8], file: Option<OwnedFd>) -> Vec<u8> {
+        let answer: Answer = self.answer(peer, body, file).map_err(|error| error.to_string());
+        postcard::to_stdvec(&answer).unwrap_or_default()
+    }
+}
