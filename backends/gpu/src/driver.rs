@@ -7,6 +7,12 @@ use std::ffi::CStr;
 #[error("{0}")]
 pub struct DriverError(pub String);
 
+impl From<DriverError> for anyccl_core::Error {
+    fn from(error: DriverError) -> Self {
+        Self::Driver(error.0)
+    }
+}
+
 pub type Result<T> = std::result::Result<T, DriverError>;
 
 /// An address in the unified address space of this process.

@@ -1,3 +1,17 @@
 //! What the CUDA and HIP backends have in common, written once over [`driver::Driver`].
 
+mod control;
+mod device;
 pub mod driver;
+mod executor;
+mod gpu;
+mod launch;
+mod layout;
+mod memory;
+mod program;
+mod retire;
+mod stream;
+
+pub use gpu::Gpu;
+pub use memory::Allocation;
+pub use stream::{Graph, Stream};

@@ -1,0 +1,107 @@
+//! A rank's private memory: its workspace on the device, and its status and programs on the host.
+
+use std::mem::offset_of;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use anyccl_core::device::Control;
+use anyccl_core::{Fault, FaultKind, Result, SharedMemory};
+use anyccl_kernels::abi::{self, MAX_RANKS, Status};
+
+use crate::Gpu;
+use crate::driver::Address;
+use crate::layout::Layout;
+use crate::memory::{Allocation, Pinned};
+use crate::retire::Retiring;
+
+const _: () = assert!(
+    FaultKind::Aborted as usize == abi::FAULT_ABORTED
+        && FaultKind::Mismatch as usize == abi::FAULT_MISMATCH
+        && FaultKind::PeerDeparted as usize == abi::FAULT_PEER_LEFT
+        && FaultKind::Overlap as usize == abi::FAULT_OVERLAP
+        && anyccl_core::MAX_RANKS == MAX_RANKS
+);
+
+/// In the pinned memory, after the status.
+const PROGRAMS_AT: usize = 128;
+
+pub struct GpuControl {
+    gpu: Gpu,
+    rank: usize,
+    layout: Layout,
+    workspace: Retiring<Allocation>,
+    pinned: Retiring<Pinned>,
+}
+
+impl GpuControl {
+    pub fn new(gpu: Gpu, rank: usize, layout: Layout) -> Result<Self> {
+        let pinned_bytes = (PROGRAMS_AT + layout.program_bytes()).next_multiple_of(4096);
+        let workspace = Retiring::new(Allocation::new(gpu, layout.workspace_bytes())?, layout.workspace_bytes(), None);
+        let pinned = Retiring::new(Pinned::new(gpu, SharedMemory::new(pinned_bytes)?.0)?, pinned_bytes, None);
+        Ok(Self { gpu, rank, layout, workspace, pinned })
+    }
+
+    pub fn workspace(&self) -> Address {
+        self.workspace.address()
+    }
+
+    /// Tells the kernels where everything is.
+    pub fn describe_team(&self, inboxes: [Address; MAX_RANKS]) -> Result<()> {
+        let programs = self.workspace() + self.layout.programs_at() as u64;
+        let team = abi::Team {
+            inboxes,
+            status: self.pinned.device_address,
+            program_mirror: (self.pinned.device_address + PROGRAMS_AT as u64).wrapping_sub(programs),
+            translations: self.workspace() + self.layout.translations_at() as u64,
+            fifos: self.layout.fifos_at() as u32,
+            channels: self.layout.channels as u32,
+            simple_slot_bytes: self.layout.simple_slot_bytes as u32,
+            ll_slot_bytes: self.layout.ll_slot_bytes as u32,
+        };
+        self.write_workspace(offset_of!(abi::Workspace, team), bytemuck::bytes_of(&team))
+    }
+
+    /// The originals of the programs, which kernels fetch when they first need them.
+    pub fn program_words(&self) -> &[AtomicU64] {
+        // SAFETY: the pinned memory has that many bytes there, aligned, which kernels only read.
+        unsafe {
+            std::slice::from_raw_parts(self.pinned.pointer().add(PROGRAMS_AT).cast(), self.layout.program_bytes() / 8)
+        }
+    }
+
+    fn write_workspace(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        assert!(offset + bytes.len() <= self.layout.programs_at());
+        // SAFETY: it lies within the workspace, in a part that no kernel reads until a later call names it.
+        unsafe { self.gpu.copy(self.workspace() + offset as u64, bytes.as_ptr() as Address, bytes.len()) }
+    }
+
+    fn fault_word(&self) -> &AtomicU32 {
+        // SAFETY: the pinned memory starts with a status, whose words kernels access atomically too.
+        unsafe { AtomicU32::from_ptr(self.pinned.pointer().add(offset_of!(Status, fault)).cast()) }
+    }
+
+    fn departed(&self) -> &AtomicU64 {
+        // SAFETY: as for the fault.
+        unsafe { AtomicU64::from_ptr(self.pinned.pointer().add(offset_of!(Status, departed)).cast()) }
+    }
+}
+
+impl Control for GpuControl {
+    fn abort(&self) {
+        let fault = Fault { kind: FaultKind::Aborted, rank: self.rank, peer: self.rank };
+        let _ = self.fault_word().compare_exchange(0, fault.to_word(), SeqCst, Relaxed);
+    }
+
+    fn peer_departed(&self, peer: usize) {
+        self.departed().fetch_or(1 << peer, Release);
+    }
+
+    fn fault(&self) -> Option<Fault> {
+        Fault::from_word(self.fault_word().load(Acquire))
+    }
+
+    fn set_translation(&self, table: u16, offsets: &[u64]) -> Result<()> {
+        let offset = self.layout.translations_at() + usize::from(table) * self.layout.ranks * 8;
+        self.write_workspace(offset, bytemuck::cast_slice(offsets))
+    }
+}

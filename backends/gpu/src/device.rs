@@ -1,0 +1,79 @@
+use std::sync::Arc;
+
+use anyccl_core::device::{Card, Device, Export, Located, Mapping, Placement};
+use anyccl_core::{Error, Result, Roster, Team};
+
+use crate::Gpu;
+use crate::driver::Memory;
+use crate::executor::GpuExecutor;
+use crate::memory::Imported;
+
+impl Device for Gpu {
+    type Executor = GpuExecutor;
+
+    fn card(&self) -> Card {
+        let count = self.properties().multiprocessors;
+        let word = |word: u32| u64::MAX >> (64 - (count - 64 * word).min(64));
+        Card {
+            backend: self.driver().name().into(),
+            identity: self.properties().uuid,
+            processors: (0..count.div_ceil(64)).map(word).collect(),
+        }
+    }
+
+    fn placements(&self) -> &'static [Placement] {
+        &[Placement::Device, Placement::Host]
+    }
+
+    fn executor(&self, team: &Team, placement: Placement, roster: Roster) -> Result<(GpuExecutor, Export)> {
+        GpuExecutor::new(*self, team, placement, roster)
+    }
+
+    fn locate(&self, address: usize, bytes: usize) -> Result<Located> {
+        let refuse = |cause: String| Err(Error::InvalidArgument(format!("the buffer at {address:#x} {cause}")));
+        let private = |address| Ok(Located { address, shared_in_process: false });
+        let (_entered, own) = (self.enter()?, self.ordinal());
+        match self.driver().memory_at(address as u64)? {
+            Memory::Device { base, bytes: allocated, shareable, ordinal } => {
+                // Other kinds of allocation may continue in the next one.
+                let room = base + allocated - address as u64;
+                if shareable && room < bytes as u64 {
+                    return refuse(format!("needs {bytes} bytes, but its allocation ends after {room}"));
+                }
+                if ordinal != own && !self.enable_peer_access(ordinal)? {
+                    return refuse(format!("is on GPU {ordinal}, which this rank's GPU {own} cannot reach"));
+                }
+                Ok(Located { address, shared_in_process: shareable && ordinal == own })
+            }
+            Memory::Pinned { device_address } => private(device_address as usize),
+            Memory::Managed => private(address),
+            Memory::Pageable if self.loaded()?.reaches_pageable_memory => private(address),
+            Memory::Pageable => {
+                refuse(format!("is host memory that GPU {own} cannot reach; use device or pinned memory"))
+            }
+        }
+    }
+
+    fn export(&self, address: usize, bytes: usize) -> Result<Option<Export>> {
+        self.locate(address, bytes)?;
+        let _entered = self.enter_aside()?;
+        let Memory::Device { base, bytes, shareable: true, .. } = self.driver().memory_at(address as u64)? else {
+            return Ok(None);
+        };
+        // SAFETY: the driver has just named it as the start of such an allocation.
+        let handle = unsafe { self.driver().ipc_export(base) };
+        let handle = handle.inspect_err(|error| log::info!("cannot share a buffer, which is copied: {error}")).ok();
+        Ok(handle.map(|handle| Export { address: base, bytes, token: handle.into(), file: None }))
+    }
+
+    fn import(&self, export: Export) -> Result<Arc<dyn Mapping>> {
+        Ok(Arc::new(Imported::new(*self, &export.token)?))
+    }
+}
+
+impl Gpu {
+    pub(crate) fn enable_peer_access(self, ordinal: u32) -> Result<bool> {
+        let _entered = self.enter_aside()?;
+        Ok(self.driver().enable_peer_access(ordinal)?)
+    }
+}

@@ -1,0 +1,166 @@
+//! Puts rows into streams. All that a group has for one device goes into as few kernels as hold it, because two
+//! kernels that wait for each other might never run at the same time.
+
+use anyccl_core::device::{Row, Work};
+use anyccl_core::{Error, Result};
+use anyccl_kernels::abi::{self, Batch, MAX_WORKS};
+use bytemuck::Zeroable;
+use smallvec::SmallVec;
+
+use crate::Gpu;
+use crate::driver::Stream;
+use crate::executor::GpuExecutor;
+use crate::stream::Event;
+
+type Few<T> = SmallVec<[T; 16]>;
+type GpuRow<'a> = Row<'a, GpuExecutor>;
+
+/// Keeps a rank's launches in order, whichever streams they are in. Dropping it waits for those not in graphs.
+pub struct Order {
+    eager: Event,
+    /// An event that a capture has recorded is of no use outside it.
+    captured: Event,
+    capture: Option<u64>,
+    join: Event,
+}
+
+impl Order {
+    pub fn new(gpu: Gpu) -> Result<Self> {
+        Ok(Self { eager: Event::new(gpu)?, captured: Event::new(gpu)?, capture: None, join: Event::new(gpu)? })
+    }
+
+    unsafe fn follow_previous(&self, stream: Stream, capture: Option<u64>) -> Result<()> {
+        // SAFETY: the stream is live, says the caller.
+        unsafe {
+            match capture {
+                None => self.eager.precede(stream),
+                Some(_) if capture == self.capture => self.captured.precede(stream),
+                Some(_) => Ok(()),
+            }
+        }
+    }
+
+    unsafe fn become_previous(&mut self, stream: Stream, capture: Option<u64>) -> Result<()> {
+        self.capture = capture.or(self.capture);
+        // SAFETY: the stream is live, says the caller.
+        unsafe { if capture.is_some() { &self.captured } else { &self.eager }.record(stream) }
+    }
+}
+
+impl Drop for Order {
+    fn drop(&mut self) {
+        self.eager.synchronize_for_release();
+    }
+}
+
+pub unsafe fn launch(rows: &mut [GpuRow<'_>]) -> Result<()> {
+    // SAFETY: the streams are live, says the caller.
+    let captures = rows.iter().map(|row| unsafe { capture_of(row) }).collect::<Result<Few<_>>>()?;
+    let mut waiting: Few<_> = rows.iter_mut().zip(captures).collect();
+    while let Some((first, capture)) = waiting.first() {
+        let (gpu, capture) = (first.executor.gpu, *capture);
+        let (together, others): (Few<_>, _) =
+            waiting.into_iter().partition(|(row, theirs)| row.executor.gpu == gpu && *theirs == capture);
+        // SAFETY: passed on from the caller.
+        unsafe { launch_on(gpu, capture, &mut together.into_iter().map(|(row, _)| row).collect::<Few<_>>()) }?;
+        waiting = others;
+    }
+    Ok(())
+}
+
+fn distinct_streams<'a>(works: impl Iterator<Item = &'a Work>) -> Few<Stream> {
+    let mut streams = Few::new();
+    for work in works {
+        if !streams.contains(&Stream(work.stream)) {
+            streams.push(Stream(work.stream));
+        }
+    }
+    streams
+}
+
+unsafe fn capture_of(row: &GpuRow<'_>) -> Result<Option<u64>> {
+    let (gpu, streams) = (row.executor.gpu, distinct_streams(row.works.iter()));
+    let _entered = gpu.enter()?;
+    // SAFETY: the streams are live, says the caller.
+    let capture_id = |stream| unsafe { gpu.driver().capture_id(stream) };
+    let capture = capture_id(streams[0])?;
+    for &stream in &streams[1..] {
+        if capture_id(stream)? != capture {
+            return Err(Error::InvalidUsage(
+                "a communicator's streams in one group must all be captured into one graph, or none be".into(),
+            ));
+        }
+    }
+    Ok(capture)
+}
+
+/// Launches in the first stream, which all the others join before and after.
+unsafe fn launch_on(gpu: Gpu, capture: Option<u64>, rows: &mut [&mut GpuRow<'_>]) -> Result<()> {
+    let _entered = gpu.enter()?;
+    let streams = distinct_streams(rows.iter().flat_map(|row| row.works));
+    let (leader, followers) = (streams[0], &streams[1..]);
+    // SAFETY: the streams are live and the buffers valid, says the caller.
+    unsafe {
+        let join = &rows[0].executor.order.join;
+        followers.iter().try_for_each(|&stream| join.record(stream).and_then(|()| join.precede(leader)))?;
+        rows.iter().try_for_each(|row| row.executor.order.follow_previous(leader, capture))?;
+        let launched = launch_in_turns(gpu, rows, leader);
+        // Even after a failure, so that the kernels before it are waited for.
+        rows.iter_mut().try_for_each(|row| row.executor.order.become_previous(leader, capture))?;
+        if !followers.is_empty() {
+            let join = &rows[0].executor.order.join;
+            join.record(leader)?;
+            followers.iter().try_for_each(|&stream| join.precede(stream))?;
+        }
+        launched
+    }
+}
+
+/// A communicator's rows stay together. Communicators share a kernel while all their blocks fit the device at once.
+unsafe fn launch_in_turns(gpu: Gpu, rows: &[&mut GpuRow<'_>], stream: Stream) -> Result<()> {
+    let resident = gpu.loaded()?.resident_blocks;
+    let columns = |row: &&mut GpuRow<'_>| row.works.iter().map(|work| row.executor.encode(work).blocks).max();
+    let (mut start, mut end, mut blocks) = (0, 0, 0);
+    for communicator in rows.chunk_by(|a, b| a.executor.team.name == b.executor.team.name) {
+        let needed: usize = communicator.iter().filter_map(columns).map(usize::from).sum();
+        if end > start && (blocks + needed > resident || end - start + communicator.len() > MAX_WORKS) {
+            // SAFETY: passed on from the caller.
+            unsafe { launch_side_by_side(gpu, &rows[start..end], stream) }?;
+            (start, blocks) = (end, 0);
+        }
+        end += communicator.len();
+        blocks += needed;
+    }
+    // SAFETY: passed on from the caller.
+    unsafe { launch_side_by_side(gpu, &rows[start..end], stream) }
+}
+
+/// Each kernel takes the same number of works from every row that has them.
+unsafe fn launch_side_by_side(gpu: Gpu, rows: &[&mut GpuRow<'_>], stream: Stream) -> Result<()> {
+    let (loaded, depth) = (gpu.loaded()?, MAX_WORKS / rows.len());
+    let mut batch = Batch::zeroed();
+    for turn in 0.. {
+        let parts: Few<_> =
+            rows.iter().filter_map(|row| Some((&*row.executor, row.works.chunks(depth).nth(turn)?))).collect();
+        if parts.is_empty() {
+            break;
+        }
+        let mut used = parts.len();
+        for (y, (executor, works)) in parts.iter().enumerate() {
+            let mut last = y;
+            batch.works[y] = executor.encode(&works[0]);
+            batch.works[y].columns = batch.works[y].blocks;
+            for work in &works[1..] {
+                batch.works[used] = executor.encode(work);
+                batch.works[last].next = used as u8;
+                batch.works[y].columns = batch.works[y].columns.max(batch.works[used].blocks);
+                (last, used) = (used, used + 1);
+            }
+        }
+        let columns = batch.works[..parts.len()].iter().map(|work| u32::from(work.columns)).max().unwrap_or(1);
+        let (grid, used) = ([columns, parts.len() as u32], used * size_of::<abi::Work>());
+        // SAFETY: passed on from the caller.
+        unsafe { gpu.driver().launch(loaded.run, grid, loaded.threads, bytemuck::bytes_of(&batch), used, stream) }?;
+    }
+    Ok(())
+}

@@ -1,0 +1,116 @@
+//! A plan as the words that the kernel interprets.
+
+use anyccl_core::schedule::{Buffer, Fold, Form, Lane, Operand, Plan, Step};
+use anyccl_core::{Error, Protocol, Result};
+use anyccl_kernels::abi::{self, MAX_FOLDS, MAX_OPERANDS, MAX_PROGRAM_WORDS, Role};
+use bytemuck::{Zeroable, cast};
+
+/// Every lane's words, padded to one length.
+pub struct Program {
+    pub words: Vec<u64>,
+    pub lane_words: usize,
+}
+
+pub fn encode(plan: &Plan, rank: usize) -> Result<Program> {
+    let mut lanes = Vec::new();
+    for (index, lane) in plan.staged.lanes.iter().enumerate() {
+        let mut encoder = Encoder { rank, words: vec![0] };
+        encoder.lane(lane, plan.staged.protocol)?;
+        let direct = if plan.direct.is_some() { encoder.words.len() as u16 } else { 0 };
+        if let Some(schedule) = &plan.direct {
+            encoder.lane(&schedule.lanes[index], schedule.protocol)?;
+        }
+        within("words in a lane", encoder.words.len(), MAX_PROGRAM_WORDS)?;
+        encoder.words[0] = cast(abi::LaneHead { direct, present: 1, ..Zeroable::zeroed() });
+        lanes.push(encoder.words);
+    }
+    let lane_words = lanes.iter().map(Vec::len).max().unwrap_or(0);
+    // A zero would be taken for a word that has yet to be fetched.
+    lanes.iter_mut().for_each(|lane| lane.resize(lane_words, u64::MAX));
+    Ok(Program { words: lanes.concat(), lane_words })
+}
+
+fn within(what: &str, number: usize, limit: usize) -> Result<()> {
+    if number > limit {
+        return Err(Error::InvalidUsage(format!("a schedule has {number} {what}; a GPU can run {limit}")));
+    }
+    Ok(())
+}
+
+struct Encoder {
+    rank: usize,
+    words: Vec<u64>,
+}
+
+impl Encoder {
+    fn lane(&mut self, lane: &Lane, protocol: Protocol) -> Result<()> {
+        self.words.push(cast(abi::ScheduleHead {
+            tiled_steps: lane.tiled.len() as u16,
+            closing_steps: lane.closing.len() as u16,
+            protocol: match protocol {
+                Protocol::Simple => abi::Protocol::Simple,
+                Protocol::Ll => abi::Protocol::Ll,
+            },
+            present: 1,
+            ..Zeroable::zeroed()
+        }));
+        lane.tiled.iter().chain(&lane.closing).try_for_each(|step| self.step(step))
+    }
+
+    fn step(&mut self, step: &Step) -> Result<()> {
+        let mut operands: Vec<_> = step.folds().iter().enumerate().flat_map(|(at, fold)| self.fold(at, fold)).collect();
+        operands.extend(step.waits().iter().map(|&peer| operand(Role::Wait, peer, 0)));
+        operands.extend(step.signals().iter().map(|&peer| operand(Role::Signal, peer, 0)));
+        within("folds in a step", step.folds().len(), MAX_FOLDS)?;
+        within("operands in a step", operands.len(), MAX_OPERANDS)?;
+        let first = step.folds().first();
+        self.words.push(cast(abi::Step {
+            operands: operands.len() as u16,
+            form: form(step.form()),
+            folds: step.folds().len() as u8,
+            sources: first.map_or(0, |fold| fold.sources.len() as u8),
+            destinations: first.map_or(0, |fold| fold.destinations.len() as u8),
+            present: 1,
+            ..Zeroable::zeroed()
+        }));
+        self.words.extend(operands.into_iter().map(cast::<_, u64>));
+        Ok(())
+    }
+
+    fn fold(&self, index: usize, fold: &Fold) -> Vec<abi::Operand> {
+        let role = |buffer| match buffer {
+            Buffer::Input => Role::Input,
+            Buffer::Output => Role::Output,
+        };
+        let encode = |fifo: Role, source: &Operand| match *source {
+            Operand::Local(chunk) => operand(role(chunk.buffer), self.rank, chunk.index),
+            Operand::Peer(peer, chunk) => operand(role(chunk.buffer), peer, chunk.index),
+            Operand::Fifo(peer) => operand(fifo, peer, fold.extent()),
+        };
+        let sources = fold.sources.iter().map(|source| encode(Role::FifoIn, source));
+        let destinations = fold.destinations.iter().map(|destination| encode(Role::FifoOut, destination));
+        let place = |(at, operand)| abi::Operand { fold: index as u8, measures: u8::from(at == 0), ..operand };
+        sources.chain(destinations).enumerate().map(place).collect()
+    }
+}
+
+fn operand(role: Role, rank: usize, chunk: usize) -> abi::Operand {
+    abi::Operand { chunk: chunk as u16, role, rank: rank as u8, present: 1, ..Zeroable::zeroed() }
+}
+
+fn form(form: Form) -> abi::Form {
+    match form {
+        Form::Copy => abi::Form::Copy,
+        Form::Send => abi::Form::Send,
+        Form::Recv => abi::Form::Recv,
+        Form::RecvCopySend => abi::Form::RecvCopySend,
+        Form::RecvReduceSend => abi::Form::RecvReduceSend,
+        Form::RecvReduceCopySend => abi::Form::RecvReduceCopySend,
+        Form::DirectRecvReduceCopySend => abi::Form::DirectRecvReduceCopySend,
+        Form::DirectRecvCopySend => abi::Form::DirectRecvCopySend,
+        Form::DirectRecv => abi::Form::DirectRecv,
+        Form::Move => abi::Form::Move,
+        Form::Reduce => abi::Form::Reduce,
+        Form::Synchronize => abi::Form::Synchronize,
+    }
+}

@@ -1,0 +1,156 @@
+use std::sync::{Arc, OnceLock};
+
+use anyccl_gpu::Gpu;
+use anyccl_host::Host;
+use bytemuck::Pod;
+
+use crate::{Buffer, Config, Device, Error, Operation, Result, UniqueId};
+
+pub(crate) enum Rank {
+    Host(Arc<anyccl_host::Communicator>),
+    Gpu(Box<GpuRank>),
+}
+
+pub(crate) struct GpuRank {
+    pub core: anyccl_core::Communicator<Gpu>,
+    gpu: Gpu,
+    /// For blocking calls. Made when first needed, since a device has few queues for its streams.
+    stream: OnceLock<anyccl_gpu::Stream>,
+}
+
+impl GpuRank {
+    pub fn stream(&self) -> Result<&anyccl_gpu::Stream> {
+        match self.stream.get() {
+            Some(stream) => Ok(stream),
+            None => anyccl_gpu::Stream::new(self.gpu).map(|stream| self.stream.get_or_init(|| stream)),
+        }
+    }
+}
+
+/// Evaluates an expression with the core communicator of either kind.
+macro_rules! with_core {
+    ($communicator:expr, $core:ident => $body:expr) => {
+        match &$communicator.rank {
+            $crate::communicator::Rank::Host(rank) => {
+                let $core = &rank.core;
+                $body
+            }
+            $crate::communicator::Rank::Gpu(rank) => {
+                let $core = &rank.core;
+                $body
+            }
+        }
+    };
+}
+pub(crate) use with_core;
+
+/// One rank of a group of ranks that make the same calls in the same order. Dropping it waits for its calls.
+pub struct Communicator {
+    pub(crate) rank: Rank,
+    device: Device,
+}
+
+impl Communicator {
+    /// Joins the communicator that `id` names, and returns when all `ranks` have.
+    pub fn new(device: Device, id: UniqueId, rank: usize, ranks: usize) -> Result<Self> {
+        Self::with_config(device, id, rank, ranks, &Config::default())
+    }
+
+    pub fn with_config(device: Device, id: UniqueId, rank: usize, ranks: usize, config: &Config) -> Result<Self> {
+        let rank = match device.gpu {
+            None => {
+                let core = anyccl_core::Communicator::new(Host, id, rank, ranks, config)?;
+                Rank::Host(Arc::new(anyccl_host::Communicator::new(core)))
+            }
+            Some(gpu) => {
+                let core = anyccl_core::Communicator::new(gpu, id, rank, ranks, config)?;
+                Rank::Gpu(Box::new(GpuRank { core, gpu, stream: OnceLock::new() }))
+            }
+        };
+        Ok(Self { rank, device })
+    }
+
+    /// Makes all ranks of a communicator in this process, one for each entry of `devices`.
+    pub fn all(devices: &[Device], config: &Config) -> Result<Vec<Self>> {
+        if !(1..=crate::MAX_RANKS).contains(&devices.len()) {
+            let cause = format!("a communicator has 1 to {} ranks, not {}", crate::MAX_RANKS, devices.len());
+            return Err(Error::InvalidArgument(cause));
+        }
+        let id = UniqueId::new()?;
+        std::thread::scope(|scope| {
+            let join =
+                |(rank, &device)| scope.spawn(move || Self::with_config(device, id, rank, devices.len(), config));
+            let threads: Vec<_> = devices.iter().enumerate().map(join).collect();
+            let joined = threads.into_iter().map(|thread| thread.join());
+            joined.map(|outcome| outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
+        })
+    }
+
+    pub fn rank(&self) -> usize {
+        with_core!(self, core => core.rank())
+    }
+
+    pub fn ranks(&self) -> usize {
+        with_core!(self, core => core.ranks())
+    }
+
+    #[inline]
+    pub fn device(&self) -> Device {
+        self.device
+    }
+
+    /// Returns when this rank's part is done. Ranks of one process that share a GPU run theirs in one
+    /// [`Group`](crate::Group) instead, since a GPU need not run two kernels at once.
+    #[inline]
+    pub fn run(&self, operation: Operation<'_>) -> Result<()> {
+        let call = operation.into_call(self, None)?;
+        match &self.rank {
+            // SAFETY: the operation has borrowed the buffers until this returns.
+            Rank::Host(rank) => unsafe { rank.run(&call) },
+            Rank::Gpu(rank) => {
+                let stream = rank.stream()?;
+                // SAFETY: likewise, and the stream is waited for whatever happens.
+                let submitted = unsafe { rank.core.submit(&call, stream.handle()) };
+                submitted.and(stream.synchronize()).and_then(|()| rank.core.status())
+            }
+        }
+    }
+
+    /// The error that has stopped this communicator, if one has.
+    pub fn status(&self) -> Result<()> {
+        with_core!(self, core => core.status())
+    }
+
+    /// Ends this rank's calls with an error, from any thread. Peers get one as soon as they need this rank.
+    pub fn abort(&self) {
+        with_core!(self, core => core.abort())
+    }
+
+    /// Lets ranks in other processes map the buffer for as long as it lives. Large calls then work straight in the
+    /// buffers, if every rank's are registered. It is not collective.
+    pub fn register<T: Pod>(&self, buffer: &mut Buffer<T>) -> Result<()> {
+        if buffer.device() != self.device {
+            let cause = format!("a rank on {} cannot register a buffer on {}", self.device, buffer.device());
+            return Err(Error::InvalidArgument(cause));
+        }
+        buffer.registrations.retain(|registration| registration.is_live());
+        if !buffer.is_empty() {
+            // SAFETY: the buffer drops the registration before its memory.
+            let registration = unsafe { self.register_raw(buffer.address(), buffer.len() * size_of::<T>()) }?;
+            buffer.registrations.push(registration);
+        }
+        Ok(())
+    }
+
+    /// A zeroed buffer on this rank's device, [registered](Self::register).
+    pub fn buffer<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        let mut buffer = Buffer::zeroed(self.device, len)?;
+        self.register(&mut buffer).map(|()| buffer)
+    }
+}
+
+impl std::fmt::Debug for Communicator {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Communicator(rank {} of {} on {})", self.rank(), self.ranks(), self.device)
+    }
+}
