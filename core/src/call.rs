@@ -1,32 +1,177 @@
-use crate::{DataType, Error, Op, Result};
+use std::ops::Range;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
-#[strum(serialize_all = "snake_case")]
+use crate::{DataType, Error, Op, Result, Scalar};
+
+/// Sizes are in blocks of [`Shape::count`] elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::EnumString, strum::VariantArray)]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
 pub enum Collective {
+    /// One block in, one out.
     AllReduce,
+    /// One block in at the root, one out everywhere.
+    Broadcast,
+    /// One block in everywhere, one out at the root.
+    Reduce,
+    /// One block in, and one from each rank out.
+    AllGather,
+    /// One block for each rank in, and one out.
+    ReduceScatter,
+    /// One block for each rank in, and one from each rank out.
+    AllToAll,
+    /// One block in everywhere, and one from each rank out at the root.
+    Gather,
+    /// One block for each rank in at the root, and one out everywhere.
+    Scatter,
+    /// No rank's call is done before all have begun theirs.
+    Barrier,
+    /// One block in. Transfers from one rank to another are matched in order, and apart from the collectives.
+    Send,
+    /// One block out.
+    Recv,
+}
+
+impl Collective {
+    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
+
+    pub const fn reduces(self) -> bool {
+        matches!(self, Self::AllReduce | Self::Reduce | Self::ReduceScatter)
+    }
+
+    pub const fn has_root(self) -> bool {
+        matches!(self, Self::Broadcast | Self::Reduce | Self::Gather | Self::Scatter | Self::Send | Self::Recv)
+    }
+
+    pub const fn is_transfer(self) -> bool {
+        matches!(self, Self::Send | Self::Recv)
+    }
+
+    /// Whether a chunk is a block. Otherwise there is one block, which a schedule cuts as it likes.
+    pub const fn has_block_per_rank(self) -> bool {
+        matches!(self, Self::AllGather | Self::ReduceScatter | Self::AllToAll | Self::Gather | Self::Scatter)
+    }
+
+    /// A rank's buffers when a block has one byte.
+    pub fn footprint(self, root: usize, rank: usize, ranks: usize) -> Footprint {
+        let (at_root, own) = (usize::from(rank == root), rank as isize);
+        let (input, output, in_place) = match self {
+            Self::AllReduce => (1, 1, 0),
+            Self::Broadcast => (at_root, 1, 0),
+            Self::Reduce => (1, at_root, 0),
+            Self::AllGather => (1, ranks, -own),
+            Self::ReduceScatter => (ranks, 1, own),
+            Self::AllToAll => (ranks, ranks, 0),
+            Self::Gather => (1, at_root * ranks, -own),
+            Self::Scatter => (at_root * ranks, 1, own),
+            Self::Barrier => (0, 0, 0),
+            Self::Send => (1, 0, 0),
+            Self::Recv => (0, 1, 0),
+        };
+        Footprint { input, output, in_place }
+    }
 }
 
 /// The part of a call that all ranks must agree on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Shape {
     pub collective: Collective,
+    /// Of one block.
     pub count: usize,
     pub data_type: DataType,
+    /// `Sum` where the collective does not reduce.
     pub op: Op,
+    /// The peer of a transfer. Zero where the collective has no root.
+    pub root: usize,
 }
 
 impl Shape {
+    /// With the sum, and root 0.
     #[inline]
-    pub(crate) fn bytes(&self) -> Result<usize> {
-        let bytes = self.count.checked_mul(self.data_type.bytes()).filter(|&bytes| bytes <= isize::MAX as usize);
-        bytes.ok_or_else(|| invalid(format_args!("count {} of {} overflows", self.count, self.data_type)))
+    pub const fn new(collective: Collective, count: usize, data_type: DataType) -> Self {
+        Self { collective, count, data_type, op: Op::Sum, root: 0 }
     }
 
-    /// Travels with every message, after the executor has mixed in the call's sequence number.
-    pub(crate) fn fingerprint(&self) -> u32 {
-        let kinds = u64::from_le_bytes([self.collective as u8, self.data_type as u8, self.op as u8, 0, 0, 0, 0, 0]);
+    /// What the call uses of a rank's buffers.
+    pub fn footprint(&self, rank: usize, ranks: usize) -> Result<Footprint> {
+        let Self { collective, count, data_type, root, .. } = *self;
+        if root >= ranks {
+            let role = if collective.is_transfer() { "peer" } else { "root" };
+            return Err(invalid(format_args!("{role} {root} is not among the {ranks} ranks")));
+        }
+        let blocks = if collective.has_block_per_rank() { ranks } else { 1 };
+        if count.checked_mul(data_type.bytes() * blocks).is_none_or(|bytes| bytes > isize::MAX as usize) {
+            return Err(invalid(format_args!("count {count} of {data_type} overflows")));
+        }
+        let (Footprint { input, output, in_place }, block) =
+            (collective.footprint(root, rank, ranks), self.block_bytes());
+        Ok(Footprint { input: input * block, output: output * block, in_place: in_place * block as isize })
+    }
+
+    /// For a shape whose footprint is valid.
+    pub(crate) fn block_bytes(&self) -> usize {
+        if self.collective == Collective::Barrier { 0 } else { self.count * self.data_type.bytes() }
+    }
+
+    /// Travels with every message, after the executor has mixed in a collective's sequence number. The two ends of a
+    /// transfer need only agree on its size.
+    pub(crate) fn fingerprint(&self, has_factor: bool) -> u32 {
         let mix = |word: u64| (word ^ word >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        (mix(mix(mix(self.count as u64) ^ kinds)) >> 32) as u32
+        let (count, kinds) =
+            if self.collective.is_transfer() { (self.block_bytes(), !0) } else { (self.count, self.kinds(has_factor)) };
+        (mix(mix(mix(count as u64) ^ kinds)) >> 32) as u32
+    }
+
+    /// All but the count, in one word. Distinct for distinct valid shapes.
+    #[inline(always)]
+    pub(crate) fn kinds(&self, has_factor: bool) -> u64 {
+        let small = [self.collective as u8, self.data_type as u8, self.op as u8, has_factor.into()];
+        u64::from(u32::from_le_bytes(small)) | (self.root.min(u32::MAX as usize) as u64) << 32
+    }
+}
+
+/// The bytes that a call uses of a rank's buffers. One of which it uses none may be NULL.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Footprint {
+    pub input: usize,
+    pub output: usize,
+    /// In a call in place: how far after the input the output starts.
+    pub in_place: isize,
+}
+
+impl Footprint {
+    /// The addresses of the input and the output.
+    #[inline(always)]
+    pub fn ranges(&self, call: &Call) -> [Range<usize>; 2] {
+        [call.input..call.input.wrapping_add(self.input), call.output..call.output.wrapping_add(self.output)]
+    }
+
+    #[inline(always)]
+    pub(crate) fn admit(&self, call: &Call) -> Result<()> {
+        let [input, output] = self.ranges(call);
+        // Each comparison also catches a range that wraps round.
+        let is_valid = |range: &Range<usize>, bytes| bytes == 0 || (range.start != 0 && range.start < range.end);
+        let overlap = input.start.max(output.start) < input.end.min(output.end);
+        let is_in_place = call.output.wrapping_sub(call.input) == self.in_place as usize;
+        if is_valid(&input, self.input) && is_valid(&output, self.output) && (!overlap || is_in_place) {
+            return Ok(());
+        }
+        Err(self.complaint(call))
+    }
+
+    #[cold]
+    fn complaint(&self, call: &Call) -> Error {
+        for (name, address, bytes) in [("input", call.input, self.input), ("output", call.output, self.output)] {
+            if address == 0 && bytes > 0 {
+                return invalid(format_args!("the {name} buffer is NULL"));
+            }
+            if address.checked_add(bytes).is_none() {
+                return invalid(format_args!("{bytes} bytes from the {name} address {address:#x} overflow"));
+            }
+        }
+        invalid(format_args!(
+            "input and output overlap partly: the output starts {} bytes after the input, and in place that is {}",
+            call.output.wrapping_sub(call.input) as isize,
+            self.in_place
+        ))
     }
 }
 
@@ -35,38 +180,21 @@ impl Shape {
 pub struct Call {
     pub shape: Shape,
     pub input: usize,
-    /// Equal to `input` for a call in place.
     pub output: usize,
+    /// Makes a sum pre-multiplied: this rank's input is multiplied by it, and rounded, first. All ranks or none give
+    /// one, and each may give another.
+    pub factor: Option<Scalar>,
 }
 
 impl Call {
-    /// Returns the size of the buffers.
     #[inline]
-    pub(crate) fn validate(&self) -> Result<usize> {
-        let bytes = self.shape.bytes()?;
-        if bytes == 0 {
-            return Ok(0);
-        }
-        for (name, address) in [("input", self.input), ("output", self.output)] {
-            if address == 0 {
-                return Err(invalid(format_args!("the {name} buffer is NULL")));
-            }
-            if address.checked_add(bytes).is_none() {
-                return Err(invalid(format_args!("{bytes} bytes from the {name} address {address:#x} overflow")));
-            }
-        }
-        let distance = self.input.abs_diff(self.output);
-        if distance != 0 && distance < bytes {
-            return Err(invalid(format_args!(
-                "input and output overlap partly: they have {bytes} bytes each and start {distance} bytes apart"
-            )));
-        }
-        Ok(bytes)
+    pub const fn new(shape: Shape, input: usize, output: usize) -> Self {
+        Self { shape, input, output, factor: None }
     }
 }
 
 #[cold]
-fn invalid(cause: std::fmt::Arguments<'_>) -> Error {
+pub(crate) fn invalid(cause: std::fmt::Arguments<'_>) -> Error {
     Error::InvalidArgument(cause.to_string())
 }
 
@@ -77,16 +205,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn nearby_shapes_have_distinct_fingerprints() {
-        let mut seen = HashSet::new();
+    fn shapes_that_differ_in_one_field_have_distinct_fingerprints() {
         for count in (1..300).chain((9..40).map(|shift| 1 << shift)) {
-            for &data_type in DataType::ALL {
-                for &op in Op::ALL {
-                    assert!(
-                        seen.insert(Shape { collective: Collective::AllReduce, count, data_type, op }.fingerprint())
-                    );
-                }
-            }
+            let shape = Shape::new(Collective::Reduce, count, DataType::F32);
+            let mut shapes = HashSet::from([Shape { count: count + 1, ..shape }, Shape { count: count * 2, ..shape }]);
+            shapes.extend(DataType::ALL.iter().map(|&data_type| Shape { data_type, ..shape }));
+            shapes.extend(Op::ALL.iter().map(|&op| Shape { op, ..shape }));
+            shapes.extend((0..64).map(|root| Shape { root, ..shape }));
+            shapes.extend(Collective::ALL[..10].iter().map(|&collective| Shape { collective, ..shape }));
+            let fingerprints = shapes.iter().map(|shape| shape.fingerprint(false)).chain([shape.fingerprint(true)]);
+            assert_eq!(fingerprints.collect::<HashSet<_>>().len(), shapes.len() + 1);
         }
+    }
+
+    #[test]
+    fn buffers_may_overlap_only_in_place() {
+        let shape = Shape::new(Collective::AllGather, 4, DataType::F32);
+        let admits = |input| shape.footprint(2, 3).unwrap().admit(&Call::new(shape, input, 1000)).is_ok();
+        let admitted: Vec<_> = (980..1052).step_by(4).filter(|&input| admits(input)).collect();
+        assert_eq!(admitted, [980, 984, 1032, 1048]);
     }
 }

@@ -1,43 +1,70 @@
 //! Picks a schedule by size, from nothing but what all ranks share.
 
-use crate::algorithms::Choice;
-use crate::{Algorithm, Collective, Config, Protocol};
+use crate::algorithms::{Choice, Scaling};
+use crate::{Algorithm, Collective, Config, Op, Protocol, Shape};
 
-/// Where a backend's crossovers lie, in bytes of a call. The same on all ranks of a communicator.
+/// Where a backend's crossovers lie, in bytes of a block. The same on all ranks of a communicator.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
+    /// For collectives that have a two-shot form too.
     pub one_shot_up_to: usize,
     pub ll_up_to: usize,
     /// `None` where ranks cannot reach each other's buffers.
     pub direct_from: Option<usize>,
-    /// How many lanes, replicas included, may run at once.
+    /// How many lanes of a collective, replicas included, may run at once. At least 2.
     pub channels: usize,
+    /// Likewise for one transfer. At least 1.
+    pub transfer_channels: usize,
     /// How much is worth another replica.
     pub ll_replica_bytes: usize,
     pub simple_replica_bytes: usize,
 }
 
 impl Tuning {
-    /// The ring is never chosen unasked: among ranks that all reach each other it moves as much as two-shot, in more
-    /// hops, and its result depends on an element's position.
-    pub(crate) fn choose(&self, config: &Config, collective: Collective, bytes: usize, ranks: usize) -> Choice {
-        let by_size = if bytes <= self.one_shot_up_to { Algorithm::OneShot } else { Algorithm::TwoShot };
-        let protocol = if bytes <= self.ll_up_to { Protocol::Ll } else { Protocol::Simple };
-        let has_direct_form = ranks > 1 && config.algorithm != Some(Algorithm::OneShot);
-        let offers = has_direct_form && self.direct_from.is_some_and(|from| config.zero_copy.unwrap_or(bytes >= from));
-        Choice {
-            collective,
-            staged: config.algorithm.unwrap_or(by_size),
-            protocol: config.protocol.unwrap_or(protocol),
-            direct: offers.then_some(config.algorithm.unwrap_or(Algorithm::TwoShot)),
-        }
+    /// Only one-shot and two-shot are chosen unasked: among ranks that all reach each other, no other algorithm moves
+    /// less or has fewer hops.
+    pub(crate) fn choose(&self, config: &Config, shape: &Shape, has_factor: bool, ranks: usize) -> Choice {
+        use Algorithm::{OneShot, Ring, TwoShot};
+        let (collective, bytes) = (shape.collective, shape.block_bytes());
+        let must_reproduce = config.reproducible && collective.reduces();
+        let candidates = Algorithm::of(collective).iter().copied().filter(|it| !must_reproduce || it.is_reproducible());
+        let algorithms = config.algorithms.among(collective, candidates);
+        // Between two ranks, a root's one-shot is already a pipeline that keeps both busy.
+        let is_large = bytes > self.one_shot_up_to && (ranks > 2 || !collective.has_root());
+        let staged = match algorithms[..] {
+            [OneShot, next, ..] if is_large && Algorithm::of(collective).contains(&TwoShot) => next,
+            _ => algorithms[0],
+        };
+
+        let by_size =
+            if bytes <= self.ll_up_to { [Protocol::Ll, Protocol::Simple] } else { [Protocol::Simple, Protocol::Ll] };
+        let protocol = config.protocols.among(collective, by_size.into_iter().chain([Protocol::Ll128]))[0];
+
+        let scaling = match shape.op {
+            _ if has_factor => Scaling::Inputs,
+            Op::Avg if ranks == 1 => Scaling::None,
+            Op::Avg if shape.data_type.is_integer() || staged.is_reproducible() => Scaling::Result,
+            Op::Avg => Scaling::Inputs,
+            _ => Scaling::None,
+        };
+
+        let direct = match collective {
+            Collective::AllReduce if staged == Ring => Some(Ring),
+            Collective::AllReduce | Collective::Broadcast | Collective::Reduce => Some(TwoShot),
+            _ => collective.has_block_per_rank().then_some(OneShot),
+        };
+        let offers = self.direct_from.is_some_and(|from| config.zero_copy.unwrap_or(bytes >= from));
+        // Only its owner knows what to multiply an input by.
+        let direct = direct.filter(|it| offers && ranks > 1 && scaling != Scaling::Inputs && algorithms.contains(it));
+        Choice { collective, root: shape.root, staged, protocol, direct, scaling }
     }
 
-    pub(crate) fn replicas(&self, protocol: Protocol, bytes: usize, lanes: usize) -> usize {
-        let worth = match protocol {
-            Protocol::Ll => self.ll_replica_bytes,
+    pub(crate) fn replicas(&self, choice: &Choice, bytes: usize, lanes: usize) -> usize {
+        let worth = match choice.protocol {
+            Protocol::Ll | Protocol::Ll128 => self.ll_replica_bytes,
             Protocol::Simple => self.simple_replica_bytes,
         };
-        bytes.div_ceil(worth).min(self.channels / lanes).max(1)
+        let channels = if choice.collective.is_transfer() { self.transfer_channels } else { self.channels };
+        bytes.div_ceil(worth).min(channels / lanes).max(1)
     }
 }

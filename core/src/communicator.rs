@@ -2,14 +2,14 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::device::{Control, Device, Executor, Row, Work};
-use crate::planner::Planner;
+use crate::device::{Control, Device, Executor, Located, Row, Task, Work};
+use crate::planner::{self, Planner};
 use crate::registry::{Agent, Registry};
-use crate::{Call, Config, Error, Registration, Result, UniqueId, setup};
+use crate::{Call, Collective, Config, Error, Footprint, Registration, Result, Scalar, UniqueId, setup};
 
 pub(crate) struct State<E> {
     pub executor: E,
-    planner: Planner,
+    pub planner: Planner,
 }
 
 /// One rank of a communicator.
@@ -27,8 +27,8 @@ pub struct Communicator<D: Device> {
 impl<D: Device> Communicator<D> {
     /// Returns when all ranks have joined.
     pub fn new(device: D, id: UniqueId, rank: usize, ranks: usize, config: &Config) -> Result<Self> {
-        let (mut mesh, team) = setup::meet(&device, id, rank, ranks, config)?;
-        let executor = setup::connect(&device, &mut mesh, &team, |mesh, executor| {
+        let (mesh, team) = setup::meet(&device, id, rank, ranks, config)?;
+        let executor = setup::connect(&device, &mesh, &team, |mesh, executor| {
             mesh.serve(Arc::new(Agent::new(device.clone(), executor.control())));
         })?;
         log::info!("rank {rank} of {ranks} has joined {id:?} on the {} backend", team.members[rank].card.backend);
@@ -82,46 +82,120 @@ impl<D: Device> Communicator<D> {
         self.registry.register(&self.device, &*self.control, address, bytes)
     }
 
+    /// All ranks call it. Those of one `colour` get a seat each in a new communicator, ordered by `key` and then by
+    /// their rank in this one.
+    pub fn split(&self, colour: Option<u32>, key: i64) -> Result<Option<Seat>> {
+        let wishes = self.registry.mesh.exchange(&(colour, key, UniqueId::new()?.to_bytes().to_vec()), None)?;
+        let mut members: Vec<_> = wishes.iter().map(|(wish, _)| wish).enumerate().collect();
+        members.retain(|(_, (theirs, ..))| colour.is_some() && *theirs == colour);
+        members.sort_by_key(|(_, (_, key, _))| *key);
+        let Some(rank) = members.iter().position(|&(rank, _)| rank == self.rank) else { return Ok(None) };
+        let (_, (.., id)) = members[0];
+        Ok(Some(Seat { id: UniqueId::from_bytes(id)?, rank, ranks: members.len() }))
+    }
+
+    pub fn config(&self) -> &Config {
+        self.registry.config()
+    }
+
     /// Finds the mistakes in a call without making it.
     pub fn validate(&self, call: &Call) -> Result<()> {
-        let bytes = call.validate()?;
+        // The other half of a transfer to oneself comes later.
+        let footprint = Footprint {
+            output: call.shape.footprint(self.rank, self.ranks)?.output,
+            ..planner::footprint(call, self.rank, self.ranks)?
+        };
+        footprint.admit(call)?;
         self.status()?;
-        if bytes > 0 {
-            self.device.locate(call.input, bytes)?;
-            self.device.locate(call.output, bytes)?;
-        }
-        Ok(())
+        self.locate(call, &footprint)?;
+        call.factor.map(|factor| self.locate_factor(factor, call)).transpose().map(drop)
     }
 
     /// On a CPU, returns when the call is done. On a GPU, when it is in `stream`.
     ///
     /// # Safety
     /// The buffers must stay valid, and otherwise untouched, until the call is done. `stream` must be live.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn submit(&self, call: &Call, stream: usize) -> Result<()> {
-        let state = &mut *self.state.lock();
-        let Some(work) = self.work(state, call, stream)? else { return Ok(()) };
+        if self.is_with_self(call) {
+            return Err(unmatched_with_self());
+        }
+        let State { executor, planner } = &mut *self.state.lock();
+        let task = planner.task(call, executor)?;
+        let Some(work) = self.work(task, call, stream)? else { return Ok(()) };
         // SAFETY: passed on from the caller.
-        unsafe { D::Executor::launch(&mut [Row { executor: &mut state.executor, works: &[work] }]) }
+        unsafe { D::Executor::launch(&mut [Row { executor, works: &[work] }]) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_with_self(&self, call: &Call) -> bool {
+        call.shape.collective.is_transfer() && call.shape.root == self.rank
     }
 
     /// `None` if there is nothing to do.
-    #[inline]
-    pub(crate) fn work(&self, state: &mut State<D::Executor>, call: &Call, stream: usize) -> Result<Option<Work>> {
-        let bytes = call.validate()?;
+    #[inline(always)]
+    pub(crate) fn work<'a>(&self, task: &'a Task, call: &Call, stream: usize) -> Result<Option<Work<'a>>> {
+        let (footprint, collective) = (&task.footprint, call.shape.collective);
+        footprint.admit(call)?;
         self.status()?;
-        if bytes == 0 {
-            return Ok(None);
+        let [input, output] = self.locate(call, footprint)?;
+        let is_in_place = call.input == call.output;
+        if task.bytes == 0 || self.ranks == 1 {
+            let must_meet = collective.is_transfer() || (collective == Collective::Barrier && self.ranks > 1);
+            if !must_meet && (task.bytes == 0 || (is_in_place && call.factor.is_none())) {
+                return Ok(None);
+            }
         }
-        let input = self.device.locate(call.input, bytes)?;
-        let output = if call.output == call.input { input } else { self.device.locate(call.output, bytes)? };
-        if self.ranks == 1 && call.output == call.input {
-            return Ok(None);
-        }
-        let task = state.planner.task(&call.shape, bytes, &mut state.executor)?;
-        let translations = task
-            .direct
-            .and_then(|_| Some([self.registry.translation(input, bytes)?, self.registry.translation(output, bytes)?]));
-        Ok(Some(Work { task, input: input.address, output: output.address, translations, stream }))
+        let scalar = match call.factor {
+            Some(factor) => self.locate_factor(factor, call)?,
+            None => Scalar::Bits(task.mean_scalar),
+        };
+        // In place, a direct all-to-all would overwrite what its peers are reading.
+        let offers = task.direct.is_some() && !(is_in_place && collective == Collective::AllToAll);
+        let translations = if offers { self.translations(input, output, footprint) } else { None };
+        Ok(Some(Work { task, input: input.address, output: output.address, scalar, translations, stream }))
     }
+
+    #[inline(always)]
+    fn locate(&self, call: &Call, footprint: &Footprint) -> Result<[Located; 2]> {
+        let (input, output) = ((call.input, footprint.input), (call.output, footprint.output));
+        let locate = |(address, bytes)| self.device.locate(address, bytes);
+        Ok(match (footprint.input, footprint.output) {
+            (0, 0) => [Located { address: 0, shared_in_process: false }; 2],
+            (0, _) => [locate(output)?; 2],
+            (_, 0) => [locate(input)?; 2],
+            _ if input == output => [locate(input)?; 2],
+            _ => [locate(input)?, locate(output)?],
+        })
+    }
+
+    #[inline(never)]
+    fn locate_factor(&self, factor: Scalar, call: &Call) -> Result<Scalar> {
+        match factor {
+            Scalar::At(0) => Err(Error::InvalidArgument("the address of the factor is NULL".into())),
+            Scalar::At(address) => Ok(Scalar::At(self.device.locate(address, call.shape.data_type.bytes())?.address)),
+            Scalar::Bits(_) => Ok(factor),
+        }
+    }
+
+    #[inline(never)]
+    fn translations(&self, input: Located, output: Located, footprint: &Footprint) -> Option<[u16; 2]> {
+        // A buffer that is not used has the other's address.
+        let bytes = |own, other| if own == 0 { other } else { own };
+        let input = self.registry.translation(input, bytes(footprint.input, footprint.output))?;
+        Some([input, self.registry.translation(output, bytes(footprint.output, footprint.input))?])
+    }
+}
+
+/// A rank's place in a communicator that it has yet to join.
+#[derive(Clone, Copy, Debug)]
+pub struct Seat {
+    pub id: UniqueId,
+    pub rank: usize,
+    pub ranks: usize,
+}
+
+#[cold]
+pub(crate) fn unmatched_with_self() -> Error {
+    Error::InvalidUsage("a rank's send to itself and its receive, of the same size, must be in one group".into())
 }

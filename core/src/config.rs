@@ -1,59 +1,131 @@
+use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantArray};
 
+use crate::{Allowed, Collective, Error, Result};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, VariantArray, Serialize, Deserialize)]
 #[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
 pub enum Algorithm {
-    /// Every rank receives everything and folds it: one hop.
+    /// Everything goes straight to the ranks that need it: one hop.
     OneShot,
-    /// Every rank folds one chunk and shares the result: two hops, and the least data.
+    /// Every rank takes care of one chunk and shares it: two hops, and the least data on any link.
     TwoShot,
-    /// As little data, over the links between neighbours only. Rounds 16-bit floats at each hop.
+    /// Over the links between neighbours only. With a root, a pipelined chain.
     Ring,
+    /// Half the data up and then down each of two binary trees, whose leaves are each other's inner nodes.
+    Tree,
+    /// The same trees, with later data going up while earlier data comes down.
+    SplitTree,
+    /// Recursive halving to reduce and doubling to gather, for any number of ranks.
+    HalvingDoubling,
+    /// To the rank 1, 2, 4, ... places on.
+    Bruck,
+    /// An exchange with one peer at a time.
+    Pairwise,
+    Binomial,
 }
 
 impl Algorithm {
     pub const ALL: &[Self] = Self::VARIANTS;
+
+    /// Those that a collective has.
+    pub const fn of(collective: Collective) -> &'static [Self] {
+        use Algorithm::*;
+        match collective {
+            Collective::AllReduce => &[OneShot, TwoShot, Ring, SplitTree, Tree, HalvingDoubling],
+            Collective::Broadcast | Collective::Reduce => &[OneShot, TwoShot, Ring, Binomial],
+            Collective::AllGather => &[OneShot, Ring, HalvingDoubling, Bruck],
+            Collective::ReduceScatter => &[OneShot, Ring, HalvingDoubling],
+            Collective::AllToAll => &[OneShot, Pairwise, Bruck],
+            Collective::Barrier => &[OneShot, Bruck],
+            Collective::Gather | Collective::Scatter | Collective::Send | Collective::Recv => &[OneShot],
+        }
+    }
+
+    /// Whether it reduces each element in one fold, in rank order. The others round at every hop, in an order that
+    /// depends on the element's position.
+    pub const fn is_reproducible(self) -> bool {
+        matches!(self, Self::OneShot | Self::TwoShot)
+    }
 }
 
-/// How a FIFO shows that a message has arrived.
+/// How a FIFO shows that a message has arrived. Between CPUs, both `Ll` and `Ll128` put a short message in the cache
+/// line of its flag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, VariantArray, Serialize, Deserialize)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 pub enum Protocol {
     /// Data, a fence, then a counter.
     Simple,
-    /// The flag travels with the data: in every 8 bytes on a GPU, and between CPUs in one cache line when both fit.
+    /// A flag in every 8 bytes.
     Ll,
+    /// A flag in every 128 bytes. It needs a link on which such a store is indivisible, so it is used only if forced.
+    Ll128,
 }
 
 impl Protocol {
     pub const ALL: &[Self] = Self::VARIANTS;
 }
 
-/// How to set up a communicator. All ranks must force the same choices.
+/// How to set up a communicator. All ranks must make the same choices.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Config {
-    /// Chosen by size unless set.
-    pub algorithm: Option<Algorithm>,
-    /// Chosen by size unless set.
-    pub protocol: Option<Protocol>,
+    /// `NCCL_ALGO`.
+    pub algorithms: Allowed<Algorithm>,
+    /// `NCCL_PROTO`.
+    pub protocols: Allowed<Protocol>,
+    /// `ANYCCL_REPRODUCIBLE`: reduce only with [reproducible](Algorithm::is_reproducible) algorithms, whatever else
+    /// is asked for.
+    pub reproducible: bool,
     /// Whether ranks work straight in each other's buffers where all can reach them. Chosen by size unless set.
     pub zero_copy: Option<bool>,
     /// How long to wait for the other ranks to join.
     pub init_timeout: Duration,
+    /// Where the counters of messages and calls start. Tests set it to see them wrap.
+    #[doc(hidden)]
+    pub first_count: u32,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { algorithm: None, protocol: None, zero_copy: None, init_timeout: Duration::from_secs(600) }
+        Self {
+            algorithms: Allowed::default(),
+            protocols: Allowed::default(),
+            reproducible: false,
+            zero_copy: None,
+            init_timeout: Duration::from_secs(600),
+            first_count: 0,
+        }
     }
 }
 
 impl Config {
-    pub(crate) fn forced(&self) -> (Option<Algorithm>, Option<Protocol>, Option<bool>) {
-        (self.algorithm, self.protocol, self.zero_copy)
+    /// The defaults, changed by the environment variables that the fields name.
+    pub fn from_env() -> Result<Self> {
+        let flag = |text: &str| match text.to_lowercase().as_str() {
+            "1" | "true" | "yes" | "on" => Ok(true),
+            "" | "0" | "false" | "no" | "off" => Ok(false),
+            _ => Err(Error::InvalidArgument(format!("{text:?} is neither 0 nor 1"))),
+        };
+        Ok(Self {
+            algorithms: variable("NCCL_ALGO", Allowed::from_str)?,
+            protocols: variable("NCCL_PROTO", Allowed::from_str)?,
+            reproducible: variable("ANYCCL_REPRODUCIBLE", flag)?,
+            ..Self::default()
+        })
     }
+
+    pub(crate) fn agrees_with(&self, other: &Self) -> bool {
+        *self == Self { init_timeout: self.init_timeout, ..other.clone() }
+    }
+}
+
+fn variable<T>(name: &str, parse: impl Fn(&str) -> Result<T>) -> Result<T> {
+    parse(std::env::var_os(name).unwrap_or_default().to_string_lossy().trim()).map_err(|error| match error {
+        Error::InvalidArgument(cause) => Error::InvalidArgument(format!("{name}: {cause}")),
+        other => other,
+    })
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::schedule::{Binding, Plan};
-use crate::{Fault, Result, Roster, Shape, Team, Tuning};
+use crate::{Fault, Footprint, Reduction, Result, Roster, Scalar, Shape, Team, Tuning};
 
 /// How many translation tables an executor has. Table 0 is all zeros.
 pub const TRANSLATION_TABLES: usize = 1024;
@@ -50,7 +50,7 @@ pub trait Executor: Send + Sized + 'static {
     /// Returns the number by which a [`Task`] names the plan.
     fn load(&mut self, plan: &Plan) -> Result<usize>;
 
-    /// Runs each row's works in order, and the rows side by side. A CPU returns when they are done, a GPU when they
+    /// Runs each track's works in order, and all tracks of all rows side by side. A CPU returns when they are done, a GPU when they
     /// are in their streams. Rows come sorted by communicator, in the same order in every process.
     ///
     /// # Safety
@@ -119,20 +119,40 @@ pub struct Located {
 #[derive(Clone, Copy, Debug)]
 pub struct Task {
     pub shape: Shape,
+    pub footprint: Footprint,
+    pub track: Track,
     pub fingerprint: u32,
     pub program: usize,
     pub replicas: usize,
+    /// Where the last chunks are cut off.
     pub bytes: usize,
     pub staged: Binding,
     pub direct: Option<Binding>,
+    pub reduction: Reduction,
+    /// For the steps that scale.
+    pub scaling: Reduction,
+    pub(crate) mean_scalar: u64,
+}
+
+/// A sequence of a rank's calls. Transfers have channels of their own and no sequence numbers. On those channels a
+/// send uses only the link to its peer, and a receive only the one from it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Track {
+    Collectives,
+    /// To the rank itself, it is a copy.
+    Send(usize),
+    Recv(usize),
 }
 
 /// One rank's part in one call.
 #[derive(Clone, Copy, Debug)]
-pub struct Work {
-    pub task: Task,
+pub struct Work<'a> {
+    pub task: &'a Task,
+    /// A buffer that the call does not use has the other's address.
     pub input: usize,
     pub output: usize,
+    /// For the task's `scaling`.
+    pub scalar: Scalar,
     /// The translation tables of input and output, if the task has a direct schedule and all peers reach both.
     pub translations: Option<[u16; 2]>,
     /// The driver's handle. A CPU has none.
@@ -142,6 +162,6 @@ pub struct Work {
 /// One rank's works in one launch.
 pub struct Row<'a, E> {
     pub executor: &'a mut E,
-    /// Never empty.
-    pub works: &'a [Work],
+    /// Never empty. Sorted by track.
+    pub works: &'a [Work<'a>],
 }

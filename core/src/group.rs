@@ -1,7 +1,8 @@
 use smallvec::SmallVec;
 
-use crate::device::{Device, Executor, Row, Work};
-use crate::{Call, Communicator, Result};
+use crate::communicator::{State, unmatched_with_self};
+use crate::device::{Device, Executor, Row};
+use crate::{Call, Collective, Communicator, Result};
 
 /// Groups of up to this many calls allocate nothing.
 const USUAL_CALLS: usize = 16;
@@ -13,8 +14,8 @@ pub struct Submission<'a, D: Device> {
     pub stream: usize,
 }
 
-/// Submits calls together, so that one thread can drive several ranks, and the order among communicators does not
-/// matter. If any call is invalid, none is made.
+/// Submits calls together, so that one thread can drive several ranks, transfers do not wait for each other, and the
+/// order among communicators does not matter. If any call is invalid, none is made.
 ///
 /// # Safety
 /// As for [`Communicator::submit`], for each call.
@@ -23,23 +24,55 @@ pub unsafe fn submit_group<'a, D: Device>(submissions: impl IntoIterator<Item = 
     // One order for all threads and processes: neither the locks nor the launches can then wait in a circle.
     sorted.sort_unstable_by_key(|(position, submission)| (submission.communicator.key(), *position));
 
-    let mut works: Few<Work> = Few::new();
-    let mut locked = Few::new();
-    for calls in sorted.chunk_by(|(_, a), (_, b)| std::ptr::eq(a.communicator, b.communicator)) {
-        let communicator = calls[0].1.communicator;
+    let (mut planned, mut locked) = (Few::new(), Few::new());
+    for submissions in sorted.chunk_by(|(_, a), (_, b)| std::ptr::eq(a.communicator, b.communicator)) {
+        let communicator = submissions[0].1.communicator;
         let mut state = communicator.state.lock();
-        let first = works.len();
-        for (_, submission) in calls {
-            works.extend(communicator.work(&mut state, submission.call, submission.stream)?);
+        let (State { executor, planner }, first) = (&mut *state, planned.len());
+        for (call, stream) in
+            join_transfers_to_self(communicator, submissions.iter().map(|(_, submission)| submission))?
+        {
+            planned.push((*planner.task(&call, executor)?, planned.len(), call, stream));
         }
-        if works.len() > first {
-            locked.push((state, first..works.len()));
-        }
+        planned[first..].sort_unstable_by_key(|(task, position, ..)| (task.track, *position));
+        locked.push((communicator, state, first..planned.len()));
     }
-    let mut rows: Few<_> = locked
-        .iter_mut()
-        .map(|(state, own)| Row { executor: &mut state.executor, works: &works[own.clone()] })
-        .collect();
+
+    let mut works = Few::new();
+    for (communicator, _, own) in &mut locked {
+        let first = works.len();
+        for (task, _, call, stream) in &planned[own.clone()] {
+            works.extend(communicator.work(task, call, *stream)?);
+        }
+        *own = first..works.len();
+    }
+    let busy = locked.iter_mut().filter(|(.., own)| !own.is_empty());
+    let mut rows: Few<_> =
+        busy.map(|(_, state, own)| Row { executor: &mut state.executor, works: &works[own.clone()] }).collect();
     // SAFETY: passed on from the caller.
     if rows.is_empty() { Ok(()) } else { unsafe { D::Executor::launch(&mut rows) } }
+}
+
+/// A rank's send to itself takes the output of its receive, and becomes a copy. The receive stays, empty, if its
+/// stream is another, so that this stream too waits for the copy.
+fn join_transfers_to_self<'a, 'b: 'a, D: Device>(
+    communicator: &Communicator<D>,
+    submissions: impl Iterator<Item = &'a Submission<'b, D>> + Clone,
+) -> Result<Few<(Call, usize)>> {
+    let is = |kind, call: &Call| call.shape.collective == kind && communicator.is_with_self(call);
+    let bytes = |call: &Call| call.shape.count.checked_mul(call.shape.data_type.bytes());
+    let mut receives = submissions.clone().filter(|submission| is(Collective::Recv, submission.call));
+    let mut calls = Few::new();
+    for &Submission { call, stream, .. } in submissions.filter(|submission| !is(Collective::Recv, submission.call)) {
+        if !is(Collective::Send, call) {
+            calls.push((*call, stream));
+            continue;
+        }
+        let receive = receives.next().filter(|it| bytes(it.call) == bytes(call)).ok_or_else(unmatched_with_self)?;
+        calls.push((Call { output: receive.call.output, ..*call }, stream));
+        if receive.stream != stream {
+            calls.push((Call { shape: crate::Shape { count: 0, ..call.shape }, ..*call }, receive.stream));
+        }
+    }
+    receives.next().map_or(Ok(calls), |_| Err(unmatched_with_self()))
 }

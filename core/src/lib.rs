@@ -6,6 +6,7 @@
 //! ```
 
 pub mod algorithms;
+mod allowed;
 mod call;
 mod choice;
 mod communicator;
@@ -23,12 +24,13 @@ mod setup;
 mod shared_memory;
 mod team;
 
+pub use allowed::Allowed;
 pub use anyccl_net::{Roster, UniqueId};
-pub use call::{Call, Collective, Shape};
+pub use call::{Call, Collective, Footprint, Shape};
 pub use choice::Tuning;
-pub use communicator::Communicator;
+pub use communicator::{Communicator, Seat};
 pub use config::{Algorithm, Config, Protocol};
-pub use element::{DataType, Op};
+pub use element::{DataType, Op, Reduction, Scalar};
 pub use error::{Error, Result};
 pub use fault::{Fault, FaultKind};
 pub use group::{Submission, submit_group};

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use crate::algorithms::{self, Choice};
-use crate::device::{Executor, Task};
+use crate::call::invalid;
+use crate::device::{Executor, Task, Track};
 use crate::schedule::Binding;
-use crate::{Config, Result, Shape, Tuning};
+use crate::{Call, Collective, Config, DataType, Footprint, Op, Reduction, Result, Shape, Tuning};
 
 #[derive(Clone, Copy)]
 struct Loaded {
@@ -16,7 +17,14 @@ struct Loaded {
     direct_chunks: Option<usize>,
 }
 
-const RECENT_SHAPES: usize = 64;
+#[derive(Clone, Copy)]
+struct Recent {
+    count: usize,
+    kinds: u64,
+    task: Task,
+}
+
+const RECENT_BITS: u32 = 7;
 
 pub struct Planner {
     rank: usize,
@@ -24,31 +32,89 @@ pub struct Planner {
     config: Config,
     tuning: Tuning,
     loaded: HashMap<Choice, Loaded>,
-    /// Indexed by fingerprint. Applications repeat a few shapes, and finding one here costs a few nanoseconds.
-    recent: Box<[Option<Task>; RECENT_SHAPES]>,
+    /// Applications repeat a few shapes, and finding one here costs a few nanoseconds.
+    recent: Box<[Option<Recent>; 1 << RECENT_BITS]>,
+}
+
+/// Finds the mistakes in a call that do not depend on its addresses.
+pub fn footprint(call: &Call, rank: usize, ranks: usize) -> Result<Footprint> {
+    let Shape { collective, op, root, .. } = call.shape;
+    if call.factor.is_some() && !(collective.reduces() && op == Op::Sum) {
+        return Err(invalid(format_args!("only a sum can be pre-multiplied")));
+    }
+    if op != Op::Sum && !collective.reduces() {
+        return Err(invalid(format_args!("{collective} does not reduce, so it cannot take the {op}")));
+    }
+    if root != 0 && !collective.has_root() {
+        return Err(invalid(format_args!("{collective} has no root")));
+    }
+    let footprint = call.shape.footprint(rank, ranks)?;
+    // A group joins a send to oneself with its receive.
+    let is_to_self = collective == Collective::Send && root == rank;
+    Ok(if is_to_self { Footprint { output: footprint.input, ..footprint } } else { footprint })
 }
 
 impl Planner {
     pub fn new(rank: usize, ranks: usize, config: Config, tuning: Tuning) -> Self {
-        Self { rank, ranks, config, tuning, loaded: HashMap::new(), recent: Box::new([None; RECENT_SHAPES]) }
+        Self { rank, ranks, config, tuning, loaded: HashMap::new(), recent: Box::new([None; 1 << RECENT_BITS]) }
     }
 
-    #[inline]
-    pub fn task(&mut self, shape: &Shape, bytes: usize, executor: &mut impl Executor) -> Result<Task> {
-        let slot = shape.fingerprint() as usize % RECENT_SHAPES;
-        match self.recent[slot] {
-            Some(task) if task.shape == *shape => Ok(task),
-            _ => {
-                let task = self.new_task(shape, bytes, executor)?;
-                Ok(*self.recent[slot].insert(task))
-            }
+    #[inline(always)]
+    pub fn task(&mut self, call: &Call, executor: &mut impl Executor) -> Result<&Task> {
+        let (count, kinds) = (call.shape.count, call.shape.kinds(call.factor.is_some()));
+        let hash = (count as u64 ^ kinds.rotate_left(24)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let slot = (hash >> (64 - RECENT_BITS)) as usize;
+        if !matches!(&self.recent[slot], Some(recent) if recent.count == count && recent.kinds == kinds) {
+            self.recent[slot] = Some(Recent { count, kinds, task: self.new_task(call, executor)? });
         }
+        Ok(&self.recent[slot].as_ref().expect("it has just been filled").task)
     }
 
     #[cold]
-    fn new_task(&mut self, shape: &Shape, bytes: usize, executor: &mut impl Executor) -> Result<Task> {
-        let choice = self.tuning.choose(&self.config, shape.collective, bytes, self.ranks);
-        let loaded = match self.loaded.entry(choice) {
+    fn new_task(&mut self, call: &Call, executor: &mut impl Executor) -> Result<Task> {
+        let footprint = footprint(call, self.rank, self.ranks)?;
+        let (shape @ Shape { collective, data_type, .. }, has_factor) = (call.shape, call.factor.is_some());
+        let choice = self.tuning.choose(&self.config, &shape, has_factor, self.ranks);
+        let loaded = self.load(choice, executor)?;
+
+        let block = shape.block_bytes();
+        let bytes = if collective.has_block_per_rank() { block * self.ranks } else { block };
+        let replicas = self.tuning.replicas(&choice, bytes, loaded.lanes);
+        let bind = |chunks| match collective.has_block_per_rank() {
+            true => Binding::of_chunk(block, replicas),
+            false => Binding::of_whole(block, chunks, replicas),
+        };
+        Ok(Task {
+            shape,
+            footprint,
+            track: match collective {
+                Collective::Send => Track::Send(shape.root),
+                Collective::Recv => Track::Recv(shape.root),
+                _ => Track::Collectives,
+            },
+            fingerprint: shape.fingerprint(has_factor),
+            program: loaded.program,
+            replicas,
+            bytes,
+            staged: bind(loaded.staged_chunks),
+            direct: loaded.direct_chunks.map(bind),
+            reduction: match shape.op {
+                Op::Sum | Op::Avg => Reduction::Sum,
+                Op::Prod => Reduction::Prod,
+                Op::Max => Reduction::Max,
+                Op::Min => Reduction::Min,
+            },
+            scaling: if has_factor { Reduction::Scale } else { Reduction::Mean },
+            mean_scalar: match data_type {
+                _ if data_type.is_integer() => self.ranks as u64,
+                DataType::F64 => (self.ranks as f64).recip().to_bits(),
+                _ => (self.ranks as f32).recip().to_bits().into(),
+            },
+        })
+    }
+
+    fn load(&mut self, choice: Choice, executor: &mut impl Executor) -> Result<Loaded> {
+        Ok(match self.loaded.entry(choice) {
             Entry::Occupied(entry) => *entry.get(),
             Entry::Vacant(entry) => {
                 log::debug!("rank {}: loading {choice:?}", self.rank);
@@ -60,16 +126,6 @@ impl Planner {
                     direct_chunks: plan.direct.map(|direct| direct.chunks),
                 })
             }
-        };
-        let replicas = self.tuning.replicas(choice.protocol, bytes, loaded.lanes);
-        Ok(Task {
-            shape: *shape,
-            fingerprint: shape.fingerprint(),
-            program: loaded.program,
-            replicas,
-            bytes,
-            staged: Binding::new(bytes, loaded.staged_chunks, replicas),
-            direct: loaded.direct_chunks.map(|chunks| Binding::new(bytes, chunks, replicas)),
         })
     }
 }

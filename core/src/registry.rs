@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::device::{Control, Device, Export, Located, Mapping, TRANSLATION_TABLES};
-use crate::{Error, Result, Team};
+use crate::{Config, Error, Result, Team};
 
 #[derive(Serialize, Deserialize)]
 enum Request {
@@ -33,6 +33,10 @@ impl Registry {
     pub fn new(mesh: Mesh, team: Team) -> Self {
         // Table 0 stays taken: it serves ranks of one process, whose addresses need no translation.
         Self { mesh, one_process: team.is_one_process(), team, ranges: Mutex::new(vec![Some(0..0)]) }
+    }
+
+    pub fn config(&self) -> &Config {
+        self.team.config()
     }
 
     /// The table by which all peers reach a buffer.

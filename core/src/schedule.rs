@@ -8,21 +8,29 @@ use crate::Protocol;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Schedule {
     pub chunks: usize,
+    /// No message has more parts. The same on all ranks, like `scratch`, since both limit the size of a tile.
+    pub parts: usize,
+    /// No lane uses more chunks of scratch.
+    pub scratch: usize,
     pub protocol: Protocol,
     pub lanes: Vec<Lane>,
 }
 
 impl Schedule {
-    pub fn uses_fifos(&self) -> bool {
+    /// The longest tile that fits a message and a lane's scratch of these sizes; `None` if neither is used.
+    pub fn tile_bytes(&self, message_bytes: usize, scratch_bytes: usize) -> Option<usize> {
         let folds = self.lanes.iter().flat_map(|lane| &lane.tiled).flat_map(|step| &step.folds);
-        folds.flat_map(Fold::operands).any(|operand| matches!(operand, Operand::Fifo(_)))
+        let uses_fifos = folds.flat_map(Fold::operands).any(|operand| matches!(operand, Operand::Fifo { .. }));
+        let longest = (message_bytes / self.parts).min(scratch_bytes.checked_div(self.scratch).unwrap_or(usize::MAX));
+        let grain = if longest >= 8 * Binding::GRAIN { Binding::GRAIN } else { 16 };
+        (uses_fifos || self.scratch > 0).then_some(longest / grain * grain)
     }
 }
 
 /// A thread block on a GPU; a resumable state machine on a CPU.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Lane {
-    /// Run once for each tile.
+    /// Run in turns, until each step has run once for each tile. There is always a tile, even if it is empty.
     pub tiled: Vec<Step>,
     /// Run once, after the last tile. They only wait and signal.
     pub closing: Vec<Step>,
@@ -30,14 +38,18 @@ pub struct Lane {
 
 /// Takes a message from each peer in `waits`, does the folds, and sends a message to each peer in `signals`.
 ///
-/// A step uses each direction of a link at most once. Its folds are independent, and alike in their numbers of
-/// operands. An executor may wait for all that the step needs before it does any of it.
+/// A step takes at most one message from a peer and sends it at most one. Its folds are independent, and alike in
+/// their numbers of operands. An executor may wait for all that the step needs before it does any of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Step {
     pub(crate) form: Form,
     pub(crate) waits: Vec<usize>,
     pub(crate) folds: Vec<Fold>,
     pub(crate) signals: Vec<usize>,
+    pub(crate) lag: usize,
+    pub(crate) scales: bool,
+    /// Its results hold every rank's contribution.
+    pub(crate) completes: bool,
 }
 
 impl Step {
@@ -53,6 +65,17 @@ impl Step {
         &self.folds
     }
 
+    /// In turn `t` the step works on tile `t - lag`, if there is one. So a lane can be busy with several tiles.
+    pub fn lag(&self) -> usize {
+        self.lag
+    }
+
+    /// Whether its folds compute the task's `scaling`, even of one source. Otherwise one source is copied, bit for bit,
+    /// and several get the task's `reduction`.
+    pub fn scales(&self) -> bool {
+        self.scales
+    }
+
     /// A signal is seen after everything that the lane did before it.
     pub fn signals(&self) -> &[usize] {
         &self.signals
@@ -64,28 +87,27 @@ impl Step {
 pub struct Fold {
     pub sources: Vec<Operand>,
     pub destinations: Vec<Operand>,
+    /// The chunk whose length the fold has. Every fold has an operand that is not scratch.
+    pub extent: usize,
 }
 
 impl Fold {
     pub fn operands(&self) -> impl Iterator<Item = &Operand> {
         self.sources.iter().chain(&self.destinations)
     }
-
-    /// The chunk whose length the fold has.
-    pub fn extent(&self) -> usize {
-        let mut chunks = self.operands().filter_map(|operand| match operand {
-            Operand::Local(chunk) | Operand::Peer(_, chunk) => Some(chunk.index),
-            Operand::Fifo(_) => None,
-        });
-        chunks.next().expect("every fold names a chunk")
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operand {
     Local(Chunk),
-    /// The next message from this peer or, as a destination, to it.
-    Fifo(usize),
+    /// One tile of the lane's own memory. It holds nothing from one turn to the next.
+    Scratch(usize),
+    /// A tile of the next message from this peer or, as a destination, to it. A step uses a message's parts in order,
+    /// from 0.
+    Fifo {
+        peer: usize,
+        part: usize,
+    },
     /// In this peer's own buffer. Only in the direct schedule of a [`Plan`].
     Peer(usize, Chunk),
 }
@@ -105,6 +127,7 @@ pub enum Buffer {
 /// Which primitive made a step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
+    /// Does nothing, unless it scales, where source and destination are the same memory.
     Copy,
     Send,
     Recv,
@@ -120,7 +143,7 @@ pub enum Form {
 }
 
 /// What a call runs. If there is a direct schedule, each lane first *offers* its buffers to every peer, and all run
-/// that schedule if all offers are good. Otherwise they run the staged one, which touches only FIFOs.
+/// that schedule if all offers are good. Otherwise they run the staged one, which touches no peer's buffer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Plan {
     pub staged: Schedule,
@@ -139,10 +162,16 @@ impl Binding {
     /// Keeps two ranks or lanes from sharing a cache line, and vector accesses aligned.
     const GRAIN: usize = 128;
 
-    pub fn new(bytes: usize, chunks: usize, replicas: usize) -> Self {
-        let part = |whole: usize, parts| whole.div_ceil(parts).next_multiple_of(Self::GRAIN);
-        let chunk_bytes = part(bytes, chunks);
-        Self { chunk_bytes, share_bytes: part(chunk_bytes, replicas) }
+    pub fn of_whole(bytes: usize, chunks: usize, replicas: usize) -> Self {
+        Self::of_chunk(if chunks == 1 { bytes } else { Self::part(bytes, chunks) }, replicas)
+    }
+
+    pub fn of_chunk(chunk_bytes: usize, replicas: usize) -> Self {
+        Self { chunk_bytes, share_bytes: Self::part(chunk_bytes, replicas) }
+    }
+
+    fn part(whole: usize, parts: usize) -> usize {
+        whole.div_ceil(parts).next_multiple_of(Self::GRAIN)
     }
 
     /// What a replica handles of every chunk.

@@ -22,7 +22,7 @@ pub fn meet(device: &impl Device, id: UniqueId, rank: usize, ranks: usize, confi
     if rank >= ranks {
         return Err(Error::InvalidArgument(format!("rank {rank} is not among the {ranks} ranks")));
     }
-    let mut mesh = Mesh::join(id, rank, ranks, config.init_timeout)?;
+    let mesh = Mesh::join(id, rank, ranks, config.init_timeout)?;
     let own = Member { card: device.card(), process: process_identity(), config: config.clone() };
     let members: Vec<Member> = mesh.exchange(&own, None)?.into_iter().map(|(member, _)| member).collect();
     for (peer, member) in members.iter().enumerate() {
@@ -32,9 +32,9 @@ pub fn meet(device: &impl Device, id: UniqueId, rank: usize, ranks: usize, confi
                 "rank {peer} uses the {theirs} backend and rank {rank} the {ours} backend; all ranks need the same"
             )));
         }
-        if member.config.forced() != config.forced() {
+        if !member.config.agrees_with(config) {
             return Err(Error::InvalidUsage(format!(
-                "ranks {peer} and {rank} force different algorithms, protocols or zero-copy settings"
+                "ranks {peer} and {rank} differ in their algorithms, protocols, reproducibility or zero-copy setting"
             )));
         }
     }
@@ -48,7 +48,7 @@ type Attempt<T> = Result<Result<T>>;
 /// think that this rank is ready.
 pub fn connect<D: Device>(
     device: &D,
-    mesh: &mut Mesh,
+    mesh: &Mesh,
     team: &Team,
     serve: impl Fn(&Mesh, &D::Executor),
 ) -> Result<D::Executor> {
@@ -65,7 +65,7 @@ pub fn connect<D: Device>(
 
 fn attempt<D: Device>(
     device: &D,
-    mesh: &mut Mesh,
+    mesh: &Mesh,
     team: &Team,
     placement: Placement,
     serve: impl Fn(&Mesh, &D::Executor),
@@ -99,7 +99,7 @@ fn attempt<D: Device>(
 }
 
 /// Succeeds only if `outcome` is good on every rank.
-fn agree(mesh: &mut Mesh, outcome: Result<()>) -> Attempt<()> {
+fn agree(mesh: &Mesh, outcome: Result<()>) -> Attempt<()> {
     let outcomes = mesh.exchange(&outcome.as_ref().copied().map_err(Error::to_string), None)?;
     Ok(outcome.and_then(|()| all_good(outcomes.into_iter().map(|(outcome, _)| outcome)).map(drop)))
 }

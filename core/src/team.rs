@@ -28,6 +28,11 @@ impl Team {
         self.members.len()
     }
 
+    /// What all ranks agree on is in every rank's.
+    pub fn config(&self) -> &Config {
+        &self.members[self.rank].config
+    }
+
     pub fn peers(&self) -> impl Iterator<Item = usize> + use<> {
         let rank = self.rank;
         (0..self.ranks()).filter(move |&peer| peer != rank)

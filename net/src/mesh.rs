@@ -1,5 +1,7 @@
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -11,24 +13,23 @@ use crate::{Error, Result, UniqueId};
 /// One rank's connection to all others. Dropping it tells them that the rank has left.
 pub struct Mesh {
     service: Service,
-    rounds: u32,
+    rounds: AtomicU32,
     timeout: Duration,
 }
 
 impl Mesh {
     /// Starts to listen. The first [`exchange`](Self::exchange) waits for the peers; each may take `timeout`.
     pub fn join(id: UniqueId, rank: usize, ranks: usize, timeout: Duration) -> Result<Self> {
-        Ok(Self { service: Service::start(Seat { id, rank, ranks })?, rounds: 0, timeout })
+        Ok(Self { service: Service::start(Seat { id, rank, ranks })?, rounds: AtomicU32::new(0), timeout })
     }
 
     /// Gives every rank each rank's value and file, in rank order. A rank's own file is not returned to it.
-    pub fn exchange<T>(&mut self, value: &T, file: Option<BorrowedFd<'_>>) -> Result<Vec<(T, Option<OwnedFd>)>>
+    pub fn exchange<T>(&self, value: &T, file: Option<BorrowedFd<'_>>) -> Result<Vec<(T, Option<OwnedFd>)>>
     where
         T: Serialize + DeserializeOwned,
     {
-        let (shared, round) = (&*self.service.shared, self.rounds);
+        let (shared, round) = (&*self.service.shared, self.rounds.fetch_add(1, Relaxed));
         let seat = shared.seat;
-        self.rounds += 1;
         let body = postcard::to_stdvec(value)?;
         let started = Instant::now();
         let mut unsent: Vec<usize> = seat.peers().collect();

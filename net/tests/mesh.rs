@@ -20,7 +20,7 @@ fn on_each<T: Send>(ranks: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
 fn connected(ranks: usize) -> Vec<Mesh> {
     let id = UniqueId::new().unwrap();
     on_each(ranks, |rank| {
-        let mut mesh = Mesh::join(id, rank, ranks, PATIENT).unwrap();
+        let mesh = Mesh::join(id, rank, ranks, PATIENT).unwrap();
         mesh.exchange(&(), None).unwrap();
         mesh
     })
@@ -44,7 +44,7 @@ impl Handler for Echo {
 fn every_round_reaches_every_rank_in_order() {
     let id = UniqueId::new().unwrap();
     on_each(9, |rank| {
-        let mut mesh = Mesh::join(id, rank, 9, PATIENT).unwrap();
+        let mesh = Mesh::join(id, rank, 9, PATIENT).unwrap();
         for round in 0..3 {
             let values: Vec<_> = mesh.exchange(&(round, rank), None).unwrap().into_iter().map(|(v, _)| v).collect();
             assert_eq!(values, (0..9).map(|rank| (round, rank)).collect::<Vec<_>>());
@@ -81,7 +81,7 @@ fn everyone_hears_of_each_departure() {
 #[test]
 fn set_up_mistakes_are_named() {
     let id = UniqueId::new().unwrap();
-    let mut first = Mesh::join(id, 1, 4, Duration::from_millis(20)).unwrap();
+    let first = Mesh::join(id, 1, 4, Duration::from_millis(20)).unwrap();
     assert!(matches!(Mesh::join(id, 1, 4, PATIENT), Err(Error::RankTaken(1))));
     assert!(matches!(first.exchange(&(), None), Err(Error::Timeout { missing, .. }) if missing == [0, 2, 3]));
 

@@ -1,42 +1,105 @@
 //! The built-in algorithms. Each builds one rank's part only.
 
-mod all_reduce;
+mod bruck;
+mod direct;
+mod halving;
+mod mesh;
+mod ring;
+mod scaling;
+mod tree;
 
-use crate::schedule::{Lane, Plan, Schedule, Step};
+pub use scaling::Scaling;
+
+use crate::primitives::*;
+use crate::schedule::Operand::Local;
+use crate::schedule::{Chunk, Lane, Operand, Plan, Schedule, Step};
 use crate::{Algorithm, Collective, Protocol};
 
 /// Everything, besides the rank, that a plan depends on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Choice {
     pub collective: Collective,
+    pub root: usize,
+    /// One of [`Algorithm::of`] the collective.
     pub staged: Algorithm,
     pub protocol: Protocol,
+    /// The ring has a direct form for all-reduce. Any other stands for the collective's one direct schedule.
     pub direct: Option<Algorithm>,
+    pub scaling: Scaling,
 }
 
 pub fn plan(choice: Choice, rank: usize, ranks: usize) -> Plan {
-    let seat = Seat { rank, ranks };
-    match choice.collective {
-        Collective::AllReduce => Plan {
-            staged: all_reduce::staged(choice.staged, seat).with(choice.protocol),
-            direct: choice.direct.map(|algorithm| all_reduce::direct(algorithm, seat).with(Protocol::Simple)),
-        },
+    let seat = Seat { rank, ranks, root: choice.root };
+    let direct = choice.direct.map(|algorithm| match algorithm {
+        Algorithm::Ring => ring::direct_all_reduce(seat),
+        _ => direct::outline(choice.collective, seat),
+    });
+    Plan {
+        staged: choice.scaling.apply(staged(choice.collective, choice.staged, seat).with(choice.protocol)),
+        direct: direct.map(|outline| choice.scaling.apply(outline.with(Protocol::Simple))),
+    }
+}
+
+fn staged(collective: Collective, algorithm: Algorithm, seat: Seat) -> Outline {
+    use Algorithm::*;
+    use Collective::*;
+    let is_alone = seat.ranks == 1 || (collective.is_transfer() && seat.is_root());
+    match (collective, algorithm) {
+        (Barrier, Bruck) => bruck::barrier(seat),
+        (Barrier, _) => Outline::tiled(1, vec![signal(seat.receivers()), wait(seat.senders())]),
+        _ if is_alone => Outline::tiled(1, vec![copy(input(0), output(0)).completing()]),
+        (Send, _) => Outline::tiled(1, vec![send(input(0), seat.root)]),
+        (Recv, _) => Outline::tiled(1, vec![recv(seat.root, output(0))]),
+        (Gather, _) => mesh::gather(seat),
+        (Scatter, _) => mesh::scatter(seat),
+
+        (AllReduce, TwoShot) => mesh::two_shot_all_reduce(seat),
+        (AllReduce, Ring) => ring::all_reduce(seat),
+        (AllReduce, Tree | SplitTree) => tree::all_reduce(seat, algorithm == SplitTree),
+        (AllReduce, HalvingDoubling) => halving::all_reduce(seat),
+        (AllReduce, _) => mesh::one_shot_all_reduce(seat),
+
+        (Broadcast, TwoShot) => mesh::two_shot_broadcast(seat),
+        (Broadcast, Ring) => tree::broadcast(tree::Node::in_chain(seat)),
+        (Broadcast, Binomial) => tree::broadcast(tree::Node::in_binomial(seat)),
+        (Broadcast, _) => tree::broadcast(tree::Node::in_star(seat)),
+
+        (Reduce, TwoShot) => mesh::two_shot_reduce(seat),
+        (Reduce, Ring) => tree::reduce(tree::Node::in_chain(seat)),
+        (Reduce, Binomial) => tree::reduce(tree::Node::in_binomial(seat)),
+        (Reduce, _) => tree::reduce(tree::Node::in_star(seat)),
+
+        (AllGather, Ring) => ring::all_gather(seat),
+        (AllGather, HalvingDoubling) => halving::all_gather(seat),
+        (AllGather, Bruck) => bruck::all_gather(seat),
+        (AllGather, _) => mesh::all_gather(seat),
+
+        (ReduceScatter, Ring) => ring::reduce_scatter(seat),
+        (ReduceScatter, HalvingDoubling) => halving::reduce_scatter(seat),
+        (ReduceScatter, _) => mesh::reduce_scatter(seat),
+
+        (AllToAll, Pairwise) => mesh::pairwise_all_to_all(seat),
+        (AllToAll, Bruck) => bruck::all_to_all(seat),
+        (AllToAll, _) => mesh::all_to_all(seat),
     }
 }
 
 /// A schedule that lacks only its protocol.
 struct Outline {
     chunks: usize,
+    parts: usize,
+    scratch: usize,
     lanes: Vec<Lane>,
 }
 
 impl Outline {
     fn tiled(chunks: usize, tiled: Vec<Step>) -> Self {
-        Self { chunks, lanes: vec![Lane { tiled, closing: Vec::new() }] }
+        Self { chunks, parts: 1, scratch: 0, lanes: vec![Lane { tiled, closing: Vec::new() }] }
     }
 
-    fn with(self, protocol: Protocol) -> Schedule {
-        Schedule { chunks: self.chunks, protocol, lanes: self.lanes }
+    fn with(mut self, protocol: Protocol) -> Schedule {
+        self.lanes.iter_mut().for_each(|lane| lane.tiled.retain(|step| !step.is_empty()));
+        Schedule { chunks: self.chunks, parts: self.parts, scratch: self.scratch, protocol, lanes: self.lanes }
     }
 }
 
@@ -44,9 +107,14 @@ impl Outline {
 struct Seat {
     rank: usize,
     ranks: usize,
+    root: usize,
 }
 
 impl Seat {
+    fn is_root(self) -> bool {
+        self.rank == self.root
+    }
+
     fn ahead(self, distance: usize) -> usize {
         (self.rank + distance) % self.ranks
     }
@@ -63,5 +131,10 @@ impl Seat {
     /// The other ranks, in the order in which they come to this one as a receiver.
     fn senders(self) -> impl Iterator<Item = usize> {
         (1..self.ranks).map(move |distance| self.behind(distance))
+    }
+
+    /// Every rank's contribution to `own`, in rank order, so that the sum does not depend on who computes it.
+    fn contributions(self, own: Chunk) -> impl Iterator<Item = Operand> {
+        (0..self.ranks).map(move |rank| if rank == self.rank { Local(own) } else { fifo(rank) })
     }
 }

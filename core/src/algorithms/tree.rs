@@ -1,0 +1,90 @@
+//! Reduction up a tree, and broadcast down one.
+
+use std::iter::successors;
+
+use super::{Outline, Seat};
+use crate::primitives::*;
+use crate::schedule::Operand::Local;
+use crate::schedule::{Lane, Step};
+
+/// A rank's place in a tree.
+pub struct Node {
+    rank: usize,
+    parent: Option<usize>,
+    children: Vec<usize>,
+    depth: usize,
+}
+
+impl Node {
+    /// `parent_of` is in positions, which count ranks from `first` on.
+    fn new(seat: Seat, first: usize, parent_of: impl Fn(usize) -> Option<usize>) -> Self {
+        let rank_at = |position| (first + position) % seat.ranks;
+        let own = (seat.rank + seat.ranks - first) % seat.ranks;
+        // The furthest first: in a binomial tree it has the most left to do.
+        let children = (0..seat.ranks).rev().filter(|&position| parent_of(position) == Some(own));
+        Self {
+            rank: seat.rank,
+            parent: parent_of(own).map(rank_at),
+            children: children.map(rank_at).collect(),
+            depth: successors(parent_of(own), |&position| parent_of(position)).count(),
+        }
+    }
+
+    pub fn in_star(seat: Seat) -> Self {
+        Self::new(seat, seat.root, |position| (position > 0).then_some(0))
+    }
+
+    pub fn in_chain(seat: Seat) -> Self {
+        Self::new(seat, seat.root, |position| position.checked_sub(1))
+    }
+
+    pub fn in_binomial(seat: Seat) -> Self {
+        Self::new(seat, seat.root, |position| position.checked_sub(1).map(|below| position & below))
+    }
+
+    /// Counted from 1, a node's height is its number of trailing zeros. So every other rank is a leaf, and shifting
+    /// the ranks by one gives a tree in which the others are.
+    fn in_binary(seat: Seat, shift: usize) -> Self {
+        let above = |&number: &usize| {
+            let height = 1 << number.trailing_zeros();
+            (height <= seat.ranks).then_some(number & !height | height << 1)
+        };
+        Self::new(seat, shift, |position| {
+            successors(above(&(position + 1)), above).find(|&number| number <= seat.ranks).map(|number| number - 1)
+        })
+    }
+
+    /// Folds this rank's and its children's, in rank order. The root writes the result, and sends it to `also`.
+    fn up(&self, chunk: usize, also: &[usize]) -> Step {
+        let mut ranks = [&self.children[..], &[self.rank]].concat();
+        ranks.sort_unstable();
+        let sources = ranks.into_iter().map(|rank| if rank == self.rank { Local(input(chunk)) } else { fifo(rank) });
+        match self.parent {
+            Some(parent) => fold(sources, [fifo(parent)]),
+            None => fold(sources, also.iter().copied().map(fifo).chain([Local(output(chunk))])).completing(),
+        }
+    }
+
+    fn down(&self, chunk: usize) -> Step {
+        let source = self.parent.map_or(Local(input(chunk)), fifo);
+        fold([source], self.children.iter().copied().map(fifo).chain([Local(output(chunk))]))
+    }
+}
+
+pub fn broadcast(node: Node) -> Outline {
+    Outline::tiled(1, vec![node.down(0)])
+}
+
+pub fn reduce(node: Node) -> Outline {
+    Outline::tiled(1, vec![node.up(0, &[])])
+}
+
+/// A lane for each tree. Split, a rank goes on sending tiles up for as many turns as one takes to come back.
+pub fn all_reduce(seat: Seat, split: bool) -> Outline {
+    let lane = |tree| {
+        let node = Node::in_binary(seat, tree);
+        let down = node.parent.map(|_| node.down(tree).lagging(if split { 2 * node.depth } else { 0 }));
+        Lane { tiled: [node.up(tree, &node.children)].into_iter().chain(down).collect(), closing: Vec::new() }
+    };
+    Outline { chunks: 2, parts: 1, scratch: 0, lanes: vec![lane(0), lane(1)] }
+}
