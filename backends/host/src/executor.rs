@@ -1,36 +1,34 @@
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
-use std::sync::atomic::fence;
-use std::time::{Duration, Instant};
+use std::sync::atomic::Ordering::{Acquire, Release};
 
-use anyccl_core::device::{Executor, Export, Row, Work};
+use anyccl_core::device::{Executor, Export, Row};
 use anyccl_core::schedule::Plan;
-use anyccl_core::{Fault, FaultKind, MAX_RANKS, Result, SharedMemory, Team, Tuning};
-use smallvec::SmallVec;
+use anyccl_core::{Result, SharedMemory, Team, Tuning};
 
-use crate::inbox::{CHANNELS, HostControl, Inbox, Layout};
+use crate::drive;
+use crate::inbox::{CHANNELS, HostControl, Inbox, LANES, Layout};
+use crate::lane::Channel;
 use crate::link::{DEPTH, Link};
 use crate::program::Program;
 use crate::reduce::{InstructionSet, Kernels};
-use crate::run::{Halt, Run, Workbench};
-use crate::wait::Backoff;
+use crate::run::Workbench;
 
 pub struct HostExecutor {
-    bench: Workbench,
-    sequence: u32,
-    setting: Setting,
+    pub(crate) bench: Workbench,
+    pub(crate) setting: Setting,
 }
 
 /// What calls only read.
-struct Setting {
-    team: Team,
+pub struct Setting {
+    pub team: Team,
     layout: Layout,
-    crowded: bool,
-    control: Arc<HostControl>,
+    /// Whether there are more ranks than cores.
+    pub crowded: bool,
+    pub control: Arc<HostControl>,
     /// By rank. The links point into them.
-    inboxes: Vec<Inbox>,
-    programs: Vec<Program>,
-    kernels: Kernels,
+    pub inboxes: Vec<Inbox>,
+    pub programs: Vec<Program>,
+    pub kernels: Kernels,
 }
 
 impl HostExecutor {
@@ -47,15 +45,8 @@ impl HostExecutor {
             programs: Vec::new(),
             kernels: Kernels::new(InstructionSet::best()),
         };
-        let bench = Workbench {
-            rank,
-            ranks,
-            links: Vec::new(),
-            buffers: [0; 2 * MAX_RANKS],
-            sources: [0; MAX_RANKS],
-            destinations: [0; MAX_RANKS],
-        };
-        Ok((Self { bench, sequence: 0, setting }, export))
+        let bench = Workbench { channels: Vec::new(), sequence: team.config().first_count };
+        Ok((Self { bench, setting }, export))
     }
 }
 
@@ -70,12 +61,12 @@ impl Executor for HostExecutor {
     type Control = HostControl;
 
     fn connect(&mut self, inboxes: Vec<Export>, probe: u64) -> Result<()> {
-        let (layout, rank) = (self.setting.layout, self.bench.rank);
+        let (layout, rank) = (self.setting.layout, self.setting.team.rank);
         let map = |export| Ok(Inbox::new(SharedMemory::import(&export, layout.bytes())?, layout));
         self.setting.inboxes = inboxes.into_iter().map(map).collect::<Result<_>>()?;
-        let inboxes = &self.setting.inboxes;
+        let (inboxes, first) = (&self.setting.inboxes, self.setting.team.config().first_count.into());
         for channel in 0..CHANNELS {
-            for peer in 0..inboxes.len() {
+            let link = |peer: usize| {
                 let (lower, higher) = (rank.min(peer), rank.max(peer));
                 let slots = std::array::from_fn(|slot| match slot.checked_sub(DEPTH) {
                     None => inboxes[lower].slot(channel, higher, slot),
@@ -83,8 +74,9 @@ impl Executor for HostExecutor {
                 });
                 let (lines, doorbell) = (inboxes[lower].lines(channel, higher), &inboxes[peer].head().doorbell.0);
                 // SAFETY: the inboxes are new and live as long as the links, and the layout gives each pair its own.
-                self.bench.links.push(unsafe { Link::new(rank, peer, lines, slots, doorbell) });
-            }
+                unsafe { Link::new(rank, peer, lines, slots, doorbell, first) }
+            };
+            self.bench.channels.push(Channel::new(rank, (0..inboxes.len()).map(link).collect()));
         }
         inboxes.iter().for_each(|inbox| inbox.head().probes[rank].store(probe, Release));
         Ok(())
@@ -108,7 +100,8 @@ impl Executor for HostExecutor {
             one_shot_up_to,
             ll_up_to: usize::MAX,
             direct_from: Some(one_shot_up_to.min(16 << 10) + 1),
-            channels: CHANNELS,
+            channels: LANES,
+            transfer_channels: 1,
             ll_replica_bytes: usize::MAX,
             simple_replica_bytes: usize::MAX,
         }
@@ -119,149 +112,25 @@ impl Executor for HostExecutor {
     }
 
     fn load(&mut self, plan: &Plan) -> Result<usize> {
-        let Setting { programs, layout, .. } = &mut self.setting;
-        programs.push(Program::new(plan, self.bench.rank, self.bench.ranks, *layout));
+        let Setting { programs, layout, team, .. } = &mut self.setting;
+        if [Some(&plan.staged), plan.direct.as_ref()].into_iter().flatten().any(|schedule| schedule.scratch > 0) {
+            // With room to align it.
+            let bytes = layout.scratch_bytes() + 64;
+            self.bench.channels[..plan.staged.lanes.len()]
+                .iter_mut()
+                .for_each(|channel| channel.scratch.resize(bytes, 0));
+        }
+        programs.push(Program::new(plan, team.rank, team.ranks(), *layout));
         Ok(programs.len() - 1)
     }
 
     #[inline(always)]
     unsafe fn launch(rows: &mut [Row<'_, Self>]) -> Result<()> {
-        match rows {
-            // SAFETY: passed on from the caller.
-            [row] => unsafe { drive(&mut [Driven::new(row)]) },
-            // SAFETY: likewise.
-            _ => unsafe { drive_many(rows) },
-        }
-    }
-}
-
-#[inline(never)]
-unsafe fn drive_many(rows: &mut [Row<'_, HostExecutor>]) -> Result<()> {
-    // SAFETY: passed on from the caller.
-    unsafe { drive(&mut rows.iter_mut().map(Driven::new).collect::<SmallVec<[_; 16]>>()) }
-}
-
-/// Takes turns among the rows until each has finished or failed, and returns the first failure.
-#[inline(always)]
-unsafe fn drive(rows: &mut [Driven<'_>]) -> Result<()> {
-    let crowded = rows[0].setting.crowded && rows.len() < rows[0].bench.ranks;
-    let mut backoff = Backoff::new(crowded);
-    loop {
-        let (mut progressed, mut waiting) = (false, 0);
-        for row in rows.iter_mut().filter(|row| row.awaited != 0) {
-            // SAFETY: passed on from the caller.
-            progressed |= unsafe { row.advance() };
-            waiting += usize::from(row.awaited != 0);
-        }
-        if waiting == 0 {
-            return rows
-                .iter()
-                .try_for_each(|row| row.fault.map_or(Ok(()), |fault| Err(fault.to_error(row.bench.rank))));
-        }
-        if progressed {
-            backoff = Backoff::new(crowded);
-        }
-        if !backoff.spin() {
-            rest(rows, &mut backoff, waiting == 1);
-        }
-    }
-}
-
-#[inline(never)]
-fn rest(rows: &mut [Driven<'_>], backoff: &mut Backoff, hears_all: bool) {
-    let mut changed = false;
-    for row in rows.iter_mut().filter(|row| row.awaited != 0) {
-        changed |= row.look_for_trouble();
-    }
-    if !changed && let Some(row) = rows.iter().find(|row| row.awaited != 0) {
-        backoff.rest(&row.setting.control.inbox.head().doorbell.0, hears_all);
-    }
-}
-
-/// A row on its way through its works.
-struct Driven<'a> {
-    bench: &'a mut Workbench,
-    sequence: &'a mut u32,
-    setting: &'a Setting,
-    run: Run<'a>,
-    later: std::slice::Iter<'a, Work>,
-    /// The peers that it waits for; zero once it has finished or failed.
-    awaited: u64,
-    /// Peers that had left before the last poll.
-    departed: u64,
-    fault: Option<Fault>,
-}
-
-impl<'a> Driven<'a> {
-    #[inline(always)]
-    fn new(row: &'a mut Row<'_, HostExecutor>) -> Self {
-        let HostExecutor { bench, sequence, setting } = &mut *row.executor;
-        let run = Self::start(&row.works[0], setting, sequence, bench);
-        Self { bench, sequence, setting, run, later: row.works[1..].iter(), awaited: !0, departed: 0, fault: None }
-    }
-
-    #[inline(always)]
-    fn start(work: &'a Work, setting: &'a Setting, sequence: &mut u32, bench: &mut Workbench) -> Run<'a> {
-        *sequence = sequence.wrapping_add(1);
-        let kernel = setting.kernels.get(work.task.shape.data_type, work.task.shape.op);
-        Run::new(work, &setting.programs[work.task.program], kernel, *sequence, bench)
-    }
-
-    /// Returns whether anything got done.
-    #[inline(always)]
-    unsafe fn advance(&mut self) -> bool {
         // SAFETY: passed on from the caller.
-        match unsafe { self.run.advance(self.bench, &self.setting.control) } {
-            Ok(()) => match self.later.next() {
-                Some(work) => {
-                    self.run = Self::start(work, self.setting, self.sequence, self.bench);
-                    // No peer is at fault for this wait, and the next turn ends it.
-                    self.awaited = 1 << self.bench.rank;
-                }
-                None => self.awaited = 0,
-            },
-            Err(Halt::Failed(fault)) => self.fail(fault),
-            Err(Halt::Blocked(peers)) => {
-                self.awaited = peers;
-                return std::mem::take(&mut self.run.progressed);
-            }
-        }
-        true
-    }
-
-    /// Returns whether it found something new.
-    fn look_for_trouble(&mut self) -> bool {
-        let head = self.setting.control.inbox.head();
-        // A peer may leave once it has done its part, so its departure counts only if a poll after it fails too.
-        let missed = self.awaited & self.departed;
-        let (rank, peer) = (self.bench.rank, missed.trailing_zeros() as usize);
-        if let Some(fault) =
-            head.fault().or((missed != 0).then_some(Fault { kind: FaultKind::PeerDeparted, rank, peer }))
-        {
-            self.fail(fault);
-            return true;
-        }
-        std::mem::replace(&mut self.departed, head.departed()) != self.departed
-    }
-
-    #[cold]
-    fn fail(&mut self, fault: Fault) {
-        /// A process that was stopped or killed while inside never comes out. It holds its own mapping.
-        const PATIENCE_WITH_PROCESSES: Duration = Duration::from_millis(500);
-
-        let Setting { inboxes, team, control, .. } = self.setting;
-        inboxes.iter().for_each(|inbox| inbox.head().raise(fault));
-        (self.fault, self.awaited) = (control.inbox.head().fault(), 0);
-        if !self.run.has_offered() {
-            return;
-        }
-        // The caller may free its buffers as soon as the call returns.
-        fence(SeqCst);
-        let started = Instant::now();
-        for peer in team.peers() {
-            let may_come_out = || team.shares_process(peer) || started.elapsed() < PATIENCE_WITH_PROCESSES;
-            while inboxes[peer].head().inside.0.load(Acquire) != 0 && may_come_out() {
-                std::thread::yield_now();
+        unsafe {
+            match rows {
+                [Row { executor, works: [work] }] => drive::one(executor, work),
+                _ => drive::many(rows),
             }
         }
     }

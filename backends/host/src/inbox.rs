@@ -10,8 +10,10 @@ use parking_lot::RwLock;
 use crate::link::{DEPTH, Lines};
 use crate::wait::Doorbell;
 
-/// Lanes that a schedule may have.
-pub const CHANNELS: usize = 1;
+/// Lanes that a collective may have. Each has a channel, and one more serves the transfers.
+pub const LANES: usize = 2;
+pub const TRANSFER_CHANNEL: usize = LANES;
+pub const CHANNELS: usize = LANES + 1;
 
 /// Processors fetch cache lines in pairs, so words that different cores write stay this far apart.
 #[repr(C, align(128))]
@@ -68,7 +70,12 @@ impl Layout {
         Self { ranks, slot_bytes: affordable.min(Self::MAX_SLOT_BYTES) }
     }
 
-    pub fn link(&self, channel: usize, peer: usize) -> usize {
+    /// Of each lane.
+    pub fn scratch_bytes(&self) -> usize {
+        2 * self.slot_bytes
+    }
+
+    fn link(&self, channel: usize, peer: usize) -> usize {
         channel * self.ranks + peer
     }
 

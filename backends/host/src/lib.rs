@@ -2,8 +2,10 @@
 
 mod allocation;
 mod device;
+mod drive;
 mod executor;
 mod inbox;
+mod lane;
 mod link;
 mod program;
 mod reduce;

@@ -116,7 +116,7 @@ pub struct Link {
 unsafe impl Send for Link {}
 
 impl Link {
-    /// `doorbell` is the peer's. The lower rank's `slots` come first.
+    /// `doorbell` is the peer's. The lower rank's `slots` come first. Both ends count from `first`.
     ///
     /// # Safety
     /// All pointers must outlive the link, `lines` must be zeros, and the only other user of lines and slots must be
@@ -127,11 +127,18 @@ impl Link {
         lines: *const Lines,
         slots: [*mut u8; 2 * DEPTH],
         doorbell: *const Doorbell,
+        first: u64,
     ) -> Self {
         let end = usize::from(rank > peer);
         let mut free = FreeSlots { slots: 0, count: 0 };
         (0..DEPTH).for_each(|slot| free.put_cold((end * DEPTH + slot) as u64));
-        Self { lines, end, doorbell, sent: 0, acknowledged: 0, received: 0, receipt: Receipt(0), free, slots, peer }
+        let (sent, acknowledged, received, receipt) = (first, first, first, Receipt(first << Receipt::SLOT_BITS));
+        let link = Self { lines, end, doorbell, sent, acknowledged, received, receipt, free, slots, peer };
+        if first != 0 {
+            // Zeros could pass for the stamp of a message that has yet to come.
+            link.lines().notices.iter().for_each(|notice| notice.0[end].stamp.store(first & NUMBER_MASK, Relaxed));
+        }
+        link
     }
 
     #[inline(always)]
@@ -191,16 +198,6 @@ impl Link {
         self.wake_peer();
     }
 
-    /// Sends two words, if there is room.
-    #[inline(always)]
-    pub fn post_words(&mut self, words: [u64; 2], fingerprint: u32) -> bool {
-        let Some(room) = self.room(true) else { return false };
-        // SAFETY: it is the notice's own array, and the peer has consumed what was there.
-        unsafe { room.cast::<[u64; 2]>().write(words) };
-        self.post(true, fingerprint);
-        true
-    }
-
     #[inline(always)]
     pub fn arrival(&self, fingerprint: u32) -> Arrival {
         let notice = self.next_in();
@@ -254,7 +251,7 @@ mod tests {
             let base = memory.as_mut_ptr();
             let slots = std::array::from_fn(|slot| base.wrapping_add(slot).cast());
             // SAFETY: all of it outlives the links.
-            let mut ends = [0, 1].map(|rank| unsafe { Link::new(rank, 1 - rank, &lines, slots, &doorbell) });
+            let mut ends = [0, 1].map(|rank| unsafe { Link::new(rank, 1 - rank, &lines, slots, &doorbell, NUMBER_MASK - 9) });
             let mut queues = [VecDeque::new(), VecDeque::new()];
             for (value, (end, sends, inline)) in (1u64..).zip(moves) {
                 if sends {

@@ -2,49 +2,72 @@
 //! that the first can proceed while the last still waits.
 
 use anyccl_core::Protocol;
-use anyccl_core::schedule::{Buffer, Operand, Plan, Schedule, Step};
+use anyccl_core::schedule::{self, Buffer, Operand, Plan, Schedule, Step};
 
 use crate::inbox::Layout;
 use crate::link::INLINE_BYTES;
 
-/// Links are named by their index in the executor.
+/// Links are named by their index on the lane's channel, which is their peer.
 #[derive(Clone)]
 pub enum Instruction {
+    /// The commonest folds, which need no lists.
+    Send(Own, usize),
+    Recv(usize, Own),
+    Fold(Fold),
     Wait(usize),
     /// A wait in the first tile only.
     SkipOffer(usize),
     Signal(usize),
-    Fold(Fold),
+    /// The next `instructions` work on the tile that starts `bytes` before the turn's, or are skipped.
+    Lag {
+        bytes: usize,
+        instructions: usize,
+    },
+    /// Starts the next turn at instruction `from`, if a step that lags `lag_bytes` still has a tile to do.
+    Repeat {
+        from: usize,
+        lag_bytes: usize,
+    },
 }
 
 #[derive(Clone)]
 pub struct Fold {
     pub sources: Box<[Place]>,
     pub destinations: Box<[Place]>,
+    /// The links whose messages are complete, or used up, after this fold.
+    pub posts: Box<[usize]>,
+    pub consumes: Box<[usize]>,
     pub extent: usize,
+    pub scales: bool,
     pub touches_peers: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// A chunk of the rank's input or output.
+#[derive(Clone, Copy)]
+pub struct Own {
+    pub is_output: bool,
+    pub index: u32,
+}
+
+#[derive(Clone, Copy)]
 pub enum Place {
+    Own(Own),
     /// Buffer `2 * rank` is that rank's input, and the next its output.
-    Chunk {
+    Peer {
         buffer: u32,
         index: u32,
     },
-    Link(u32),
+    Scratch {
+        offset: u32,
+    },
+    Link {
+        peer: u32,
+        offset: u32,
+    },
 }
 
-/// Instructions before `tiled.start` run once at the start, and those from `tiled.end` once at the end.
-#[derive(Clone)]
-pub struct Lane {
-    pub instructions: Vec<Instruction>,
-    pub tiled: std::ops::Range<usize>,
-}
-
-#[derive(Clone)]
 pub struct Routine {
-    pub lanes: Vec<Lane>,
+    pub lanes: Vec<Vec<Instruction>>,
     pub tile_bytes: usize,
     /// Messages shorter than this travel in their notice.
     pub inline_below: usize,
@@ -63,85 +86,113 @@ pub struct Offered {
 
 impl Program {
     pub fn new(plan: &Plan, rank: usize, ranks: usize, layout: Layout) -> Self {
-        let compiler = Compiler { rank, layout };
-        let staged = compiler.routine(&plan.staged);
-        let offered = plan.direct.as_ref().map(|direct| {
-            let mut declined = staged.clone();
-            let links = (1..ranks).map(|distance| layout.link(0, (rank + distance) % ranks));
-            decline(&mut declined.lanes[0], links.collect());
-            Offered { direct: compiler.routine(direct), declined }
+        let peers: Vec<_> = (1..ranks).map(|distance| (rank + distance) % ranks).collect();
+        let offered = plan.direct.as_ref().map(|direct| Offered {
+            direct: routine(direct, layout, &[]),
+            declined: routine(&plan.staged, layout, &peers),
         });
-        Self { staged, offered }
+        Self { staged: routine(&plan.staged, layout, &[]), offered }
     }
 }
 
-/// Sends an empty offer on each link first. The peers' offers no longer matter, so rather than wait for them, the
+/// With no FIFO to fit, a tile is only how often a rank looks for an abort.
+const UNBUFFERED_TILE_BYTES: usize = 4 << 20;
+
+/// Offers are exchanged in the first lane only.
+fn routine(schedule: &Schedule, layout: Layout, declined: &[usize]) -> Routine {
+    let tile_bytes = schedule.tile_bytes(layout.slot_bytes, layout.scratch_bytes()).unwrap_or(UNBUFFERED_TILE_BYTES);
+    let compile = |(index, each)| lane(each, tile_bytes, if index == 0 { declined } else { &[] });
+    let may_inline = schedule.protocol != Protocol::Simple && schedule.parts == 1;
+    Routine {
+        lanes: schedule.lanes.iter().enumerate().map(compile).collect(),
+        tile_bytes,
+        inline_below: if may_inline { INLINE_BYTES + 1 } else { 1 },
+    }
+}
+
+/// Sends an empty offer to each of `declined` first. Their offers no longer matter, so rather than wait for them, the
 /// lane skips each only when it stands in the way of a message, or at the end.
-fn decline(lane: &mut Lane, mut unread: Vec<usize>) {
-    let mut declined: Vec<_> = unread.iter().map(|&link| Instruction::Signal(link)).collect();
-    let start = declined.len();
-    let closing = lane.instructions.split_off(lane.tiled.end);
-    for instruction in lane.instructions.drain(..) {
-        let in_the_way = unread.extract_if(.., |link| match &instruction {
-            Instruction::Wait(awaited) => awaited == link,
-            Instruction::Fold(fold) => fold.sources.contains(&Place::Link(*link as u32)),
-            Instruction::Signal(_) | Instruction::SkipOffer(_) => false,
-        });
-        declined.extend(in_the_way.map(Instruction::SkipOffer));
-        declined.push(instruction);
-    }
-    let tiled = start..declined.len();
-    declined.extend(unread.into_iter().map(Instruction::Wait).chain(closing));
-    *lane = Lane { instructions: declined, tiled };
-}
+fn lane(lane: &schedule::Lane, tile_bytes: usize, declined: &[usize]) -> Vec<Instruction> {
+    let first_to_hear = |peer: usize| {
+        let hearing = lane.tiled.iter().enumerate().filter(|(_, step)| senders(step).any(|sender| sender == peer));
+        hearing.min_by_key(|(_, step)| step.lag()).map(|(position, _)| position)
+    };
+    let in_the_way_of = |position| declined.iter().copied().filter(move |&peer| first_to_hear(peer) == position);
+    let lag_bytes = lane.tiled.iter().map(Step::lag).max().unwrap_or(0) * tile_bytes;
 
-struct Compiler {
-    rank: usize,
-    layout: Layout,
-}
-
-impl Compiler {
-    /// With no FIFO to fit, a tile is only how often a rank looks for an abort.
-    const UNBUFFERED_TILE_BYTES: usize = 4 << 20;
-
-    fn routine(&self, schedule: &Schedule) -> Routine {
-        let lanes = schedule.lanes.iter().enumerate().map(|(channel, lane)| {
-            let compile = |steps: &[Step]| steps.iter().flat_map(|step| self.step(channel, step)).collect::<Vec<_>>();
-            let mut instructions = compile(&lane.tiled);
-            let tiled = 0..instructions.len();
-            instructions.extend(compile(&lane.closing));
-            Lane { instructions, tiled }
-        });
-        Routine {
-            lanes: lanes.collect(),
-            tile_bytes: if schedule.uses_fifos() { self.layout.slot_bytes } else { Self::UNBUFFERED_TILE_BYTES },
-            inline_below: if schedule.protocol == Protocol::Ll { INLINE_BYTES + 1 } else { 1 },
+    let mut instructions: Vec<_> = declined.iter().copied().map(Instruction::Signal).collect();
+    for (position, tiled) in lane.tiled.iter().enumerate() {
+        let compiled = step(tiled, tile_bytes, in_the_way_of(Some(position)).collect());
+        if lag_bytes > 0 {
+            instructions.push(Instruction::Lag { bytes: tiled.lag() * tile_bytes, instructions: compiled.len() });
         }
+        instructions.extend(compiled);
     }
+    instructions.push(Instruction::Repeat { from: declined.len(), lag_bytes });
+    instructions.extend(in_the_way_of(None).map(Instruction::Wait));
+    instructions.extend(lane.closing.iter().flat_map(|closing| step(closing, tile_bytes, Vec::new())));
+    instructions
+}
 
-    fn step(&self, channel: usize, step: &Step) -> Vec<Instruction> {
-        let link = |peer: &usize| self.layout.link(channel, *peer);
-        let place = |operand: &Operand| {
-            let (rank, chunk) = match operand {
-                Operand::Fifo(peer) => return Place::Link(link(peer) as u32),
-                Operand::Local(chunk) => (self.rank, chunk),
-                Operand::Peer(peer, chunk) => (*peer, chunk),
-            };
-            Place::Chunk {
-                buffer: 2 * rank as u32 + u32::from(chunk.buffer == Buffer::Output),
-                index: chunk.index as u32,
-            }
+/// The peers of the FIFOs among some operands, each once.
+fn peers<'a>(operands: impl IntoIterator<Item = &'a Operand>) -> impl Iterator<Item = usize> {
+    operands.into_iter().filter_map(|operand| match *operand {
+        Operand::Fifo { peer, part: 0 } => Some(peer),
+        _ => None,
+    })
+}
+
+fn senders(step: &Step) -> impl Iterator<Item = usize> {
+    step.waits().iter().copied().chain(peers(step.folds().iter().flat_map(|fold| &fold.sources)))
+}
+
+fn step(step: &Step, tile_bytes: usize, mut offers: Vec<usize>) -> Vec<Instruction> {
+    let mut instructions = Vec::new();
+    let mut push = |instruction, senders: &[usize]| {
+        instructions.extend(offers.extract_if(.., |peer| senders.contains(peer)).map(Instruction::SkipOffer));
+        instructions.push(instruction);
+    };
+    step.waits().iter().for_each(|&peer| push(Instruction::Wait(peer), &[peer]));
+    let is_later_part = |operand: &Operand| matches!(operand, Operand::Fifo { part: 1.., .. });
+    let has_parts = step.folds().iter().flat_map(schedule::Fold::operands).any(is_later_part);
+    for (position, each) in step.folds().iter().enumerate() {
+        // Messages of several parts all end with the step.
+        let ending = match has_parts {
+            false => std::slice::from_ref(each),
+            true if position + 1 == step.folds().len() => step.folds(),
+            true => &[],
         };
-        let folds = step.folds().iter().map(|fold| Fold {
-            sources: fold.sources.iter().map(place).collect(),
-            destinations: fold.destinations.iter().map(place).collect(),
-            extent: fold.extent(),
-            touches_peers: fold.operands().any(|operand| matches!(operand, Operand::Peer(..))),
-        });
-        let waits = step.waits().iter().map(link).map(Instruction::Wait);
-        waits
-            .chain(folds.map(Instruction::Fold))
-            .chain(step.signals().iter().map(link).map(Instruction::Signal))
-            .collect()
+        push(fold(each, ending, step.scales(), tile_bytes), &peers(&each.sources).collect::<Vec<_>>());
+    }
+    step.signals().iter().for_each(|&peer| push(Instruction::Signal(peer), &[]));
+    instructions
+}
+
+fn fold(fold: &schedule::Fold, ending: &[schedule::Fold], scales: bool, tile_bytes: usize) -> Instruction {
+    let place = |operand: &Operand| match *operand {
+        Operand::Local(chunk) => {
+            Place::Own(Own { is_output: chunk.buffer == Buffer::Output, index: chunk.index as u32 })
+        }
+        Operand::Peer(peer, chunk) => Place::Peer {
+            buffer: 2 * peer as u32 + u32::from(chunk.buffer == Buffer::Output),
+            index: chunk.index as u32,
+        },
+        Operand::Scratch(index) => Place::Scratch { offset: (index * tile_bytes) as u32 },
+        Operand::Fifo { peer, part } => Place::Link { peer: peer as u32, offset: (part * tile_bytes) as u32 },
+    };
+    let fold = Fold {
+        sources: fold.sources.iter().map(place).collect(),
+        destinations: fold.destinations.iter().map(place).collect(),
+        posts: peers(ending.iter().flat_map(|fold| &fold.destinations)).collect(),
+        consumes: peers(ending.iter().flat_map(|fold| &fold.sources)).collect(),
+        extent: fold.extent,
+        scales,
+        touches_peers: fold.operands().any(|operand| matches!(operand, Operand::Peer(..))),
+    };
+    match (&*fold.sources, &*fold.destinations, &*fold.consumes, &*fold.posts) {
+        _ if scales || ending.len() != 1 => Instruction::Fold(fold),
+        (&[Place::Own(from)], [Place::Link { .. }], [], &[peer]) => Instruction::Send(from, peer),
+        ([Place::Link { .. }], &[Place::Own(to)], &[peer], []) => Instruction::Recv(peer, to),
+        _ => Instruction::Fold(fold),
     }
 }

@@ -49,7 +49,7 @@ pub struct Backoff {
 
 impl Backoff {
     /// Some tens of microseconds.
-    const SPINS: u32 = 1024;
+    pub const SPINS: u32 = 1024;
     const YIELD_FOR: Duration = Duration::from_millis(2);
     const FIRST_SLEEP: Duration = Duration::from_micros(50);
     const LONGEST_SLEEP: Duration = Duration::from_millis(100);

@@ -1,37 +1,7 @@
-//! Element types, and the arithmetic on them. Results match the device source's bit for bit.
+//! Element types, and how they widen to what a fold accumulates. Results match the device source's bit for bit.
 
+use super::arithmetic::Number;
 use super::vector::Vectors;
-
-/// What a fold accumulates.
-pub trait Number: Copy + PartialOrd {
-    fn add(self, other: Self) -> Self;
-    fn multiply(self, other: Self) -> Self;
-    fn is_nan(self) -> bool;
-}
-
-pub trait Combine {
-    fn combine<T: Number>(total: T, next: T) -> T;
-}
-
-macro_rules! combine {
-    ($($name:ident($total:ident, $next:ident) => $value:expr;)*) => {$(
-        pub struct $name;
-
-        impl Combine for $name {
-            #[inline(always)]
-            fn combine<T: Number>($total: T, $next: T) -> T {
-                $value
-            }
-        }
-    )*};
-}
-
-combine! {
-    Sum(total, next) => total.add(next);
-    Prod(total, next) => total.multiply(next);
-    Max(total, next) => if (next > total) | total.is_nan() { next } else { total };
-    Min(total, next) => if (next < total) | total.is_nan() { next } else { total };
-}
 
 /// Every NaN that `narrow` produces has the same bits, because processors differ in which payload they pass on.
 pub trait Element: Copy {
@@ -57,24 +27,7 @@ pub fn map<A: Copy, B: Copy, const N: usize>(block: [A; N], convert: impl Fn(A) 
 }
 
 macro_rules! native {
-    ($($type:ty: $add:expr, $multiply:expr, $is_nan:expr, $nan:expr;)*) => {$(
-        impl Number for $type {
-            #[inline(always)]
-            fn add(self, other: Self) -> Self {
-                $add(self, other)
-            }
-
-            #[inline(always)]
-            fn multiply(self, other: Self) -> Self {
-                $multiply(self, other)
-            }
-
-            #[inline(always)]
-            fn is_nan(self) -> bool {
-                $is_nan(self)
-            }
-        }
-
+    ($($type:ty: $nan:expr;)*) => {$(
         impl Element for $type {
             type Wide = Self;
 
@@ -92,10 +45,9 @@ macro_rules! native {
 }
 
 native! {
-    i32: i32::wrapping_add, i32::wrapping_mul, |_| false, 0;
-    i64: i64::wrapping_add, i64::wrapping_mul, |_| false, 0;
-    f32: std::ops::Add::add, std::ops::Mul::mul, f32::is_nan, f32::from_bits(u32::MAX >> 1);
-    f64: std::ops::Add::add, std::ops::Mul::mul, f64::is_nan, f64::from_bits(u64::MAX >> 1);
+    i8: 0; u8: 0; i32: 0; u32: 0; i64: 0; u64: 0;
+    f32: f32::from_bits(u32::MAX >> 1);
+    f64: f64::from_bits(u64::MAX >> 1);
 }
 
 #[derive(Clone, Copy, Default)]

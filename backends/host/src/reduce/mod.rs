@@ -1,16 +1,19 @@
 //! The loops that touch the data, compiled for each instruction set and chosen at run time.
 
+mod arithmetic;
 mod element;
+mod float8;
 mod vector;
 
-use anyccl_core::{DataType, Op};
-use element::{Bf16, Combine, Element, F16, Max, Min, Prod, Sum};
+use anyccl_core::{DataType, Reduction};
+use arithmetic::{Combine, Max, Mean, Min, Prod, Scale, Sum};
+use element::{Bf16, Element, F16};
 use vector::Vectors;
 
-/// Folds `bytes` bytes of two or more sources, in order, into every destination.
+/// Folds `bytes` bytes of the sources, in order, into every destination. [`Reduction`] says what `scalar` is.
 ///
 /// All must be valid for that many bytes, at any alignment. A destination may be a source, but not overlap one partly.
-pub type Kernel = unsafe fn(sources: &[usize], destinations: &[usize], bytes: usize);
+pub type Kernel = unsafe fn(sources: &[usize], destinations: &[usize], bytes: usize, scalar: u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum InstructionSet {
@@ -44,7 +47,7 @@ impl InstructionSet {
     }
 }
 
-pub struct Kernels([[Kernel; Op::ALL.len()]; DataType::ALL.len()]);
+pub struct Kernels([[Kernel; Reduction::ALL.len()]; DataType::ALL.len()]);
 
 impl Kernels {
     pub fn new(set: InstructionSet) -> Self {
@@ -56,60 +59,78 @@ impl Kernels {
             #[cfg(target_arch = "x86_64")]
             InstructionSet::Avx512 => select::<vector::Avx512>,
         };
-        Self(std::array::from_fn(|kind| std::array::from_fn(|op| select(DataType::ALL[kind], Op::ALL[op]))))
+        Self(std::array::from_fn(|kind| std::array::from_fn(|op| select(DataType::ALL[kind], Reduction::ALL[op]))))
     }
 
     #[inline(always)]
-    pub fn get(&self, data_type: DataType, op: Op) -> Kernel {
-        self.0[data_type as usize][op as usize]
+    pub fn of(&self, data_type: DataType) -> &[Kernel; Reduction::ALL.len()] {
+        &self.0[data_type as usize]
     }
 }
 
-fn select<V: Vectors>(data_type: DataType, op: Op) -> Kernel {
-    fn with_op<V: Vectors, E: Element>(op: Op) -> Kernel {
-        match op {
-            Op::Sum => V::kernel::<E, Sum>(),
-            Op::Prod => V::kernel::<E, Prod>(),
-            Op::Max => V::kernel::<E, Max>(),
-            Op::Min => V::kernel::<E, Min>(),
+fn select<V: Vectors>(data_type: DataType, reduction: Reduction) -> Kernel {
+    /// `U` serves where the sign makes no difference.
+    fn among<V: Vectors, E: Element, U: Element>(reduction: Reduction) -> Kernel {
+        match reduction {
+            Reduction::Sum => V::kernel::<U, Sum>(),
+            Reduction::Prod => V::kernel::<U, Prod>(),
+            Reduction::Max => V::kernel::<E, Max>(),
+            Reduction::Min => V::kernel::<E, Min>(),
+            Reduction::Mean => V::kernel::<E, Mean<E::Wide>>(),
+            Reduction::Scale => V::kernel::<U, Scale<U::Wide>>(),
         }
     }
-    match data_type {
-        DataType::I32 => with_op::<V, i32>(op),
-        DataType::I64 => with_op::<V, i64>(op),
-        DataType::F16 => with_op::<V, F16>(op),
-        DataType::F32 => with_op::<V, f32>(op),
-        DataType::F64 => with_op::<V, f64>(op),
-        DataType::Bf16 => with_op::<V, Bf16>(op),
+    fn of<V: Vectors, E: Element>(reduction: Reduction) -> Kernel {
+        among::<V, E, E>(reduction)
     }
+    let select = match data_type {
+        DataType::I8 => among::<V, i8, u8>,
+        DataType::U8 => of::<V, u8>,
+        DataType::I32 => among::<V, i32, u32>,
+        DataType::U32 => of::<V, u32>,
+        DataType::I64 => among::<V, i64, u64>,
+        DataType::U64 => of::<V, u64>,
+        DataType::F16 => of::<V, F16>,
+        DataType::F32 => of::<V, f32>,
+        DataType::F64 => of::<V, f64>,
+        DataType::Bf16 => of::<V, Bf16>,
+        DataType::E4M3 => of::<V, float8::E4M3>,
+        DataType::E5M2 => of::<V, float8::E5M2>,
+        DataType::E4M3Fnuz => of::<V, float8::E4M3Fnuz>,
+        DataType::E5M2Fnuz => of::<V, float8::E5M2Fnuz>,
+    };
+    select(reduction)
 }
 
 /// The body of every [`Kernel`]. `WIDE` elements fill as many registers as `V` can spare.
 #[inline(always)]
-unsafe fn fold<V: Vectors, E: Element, C: Combine, const WIDE: usize>(
+unsafe fn fold<V: Vectors, E: Element, C: Combine<E::Wide>, const WIDE: usize>(
     sources: &[usize],
     destinations: &[usize],
     bytes: usize,
+    scalar: u64,
 ) {
-    // SAFETY: passed on from the kernel's caller.
+    // SAFETY: passed on from the kernel's caller. An element is any bytes, and no longer than the scalar.
     unsafe {
+        let how = C::new(scalar, || E::widen::<V, 1>(std::mem::transmute_copy(&scalar.to_le_bytes()))[0]);
         let mut done = 0;
-        if bytes >= 16 * size_of::<E>() {
+        if bytes >= size_of::<[E; WIDE]>() {
             // Copying the pointers of the usual shapes lets them stay in registers.
             done = match (sources, destinations) {
-                (&[a, b], &[to]) => fold_blocks::<V, E, C, WIDE>(&[a, b], &[to], 0, bytes),
-                (&[a, b], &[to, also]) => fold_blocks::<V, E, C, WIDE>(&[a, b], &[to, also], 0, bytes),
-                _ => fold_blocks::<V, E, C, WIDE>(sources, destinations, 0, bytes),
+                (&[a, b], &[to]) => fold_blocks::<V, E, C, WIDE>(how, &[a, b], &[to], 0, bytes),
+                (&[a, b], &[to, also]) => fold_blocks::<V, E, C, WIDE>(how, &[a, b], &[to, also], 0, bytes),
+                _ => fold_blocks::<V, E, C, WIDE>(how, sources, destinations, 0, bytes),
             };
-            done = fold_blocks::<V, E, C, 16>(sources, destinations, done, bytes);
         }
-        fold_blocks::<V, E, C, 1>(sources, destinations, done, bytes);
+        done = fold_blocks::<V, E, C, 16>(how, sources, destinations, done, bytes);
+        fold_blocks::<V, E, C, 1>(how, sources, destinations, done, bytes);
     }
 }
 
 /// Folds as many whole blocks of `N` elements as lie between `at` and `end`, and returns where it stopped.
 #[inline(always)]
-unsafe fn fold_blocks<V: Vectors, E: Element, C: Combine, const N: usize>(
+unsafe fn fold_blocks<V: Vectors, E: Element, C: Combine<E::Wide>, const N: usize>(
+    how: C,
     sources: &[usize],
     destinations: &[usize],
     mut at: usize,
@@ -120,13 +141,14 @@ unsafe fn fold_blocks<V: Vectors, E: Element, C: Combine, const N: usize>(
         // SAFETY: the block ends within every operand, and `V` is available: both promised by the kernel's caller.
         unsafe {
             let mut total = E::widen::<V, N>(((first + at) as *const [E; N]).read_unaligned());
+            total = element::map(total, |value| how.enter(value));
             for source in others {
                 let next = E::widen::<V, N>(((source + at) as *const [E; N]).read_unaligned());
                 for i in 0..N {
-                    total[i] = C::combine(total[i], next[i]);
+                    total[i] = C::combine(total[i], how.enter(next[i]));
                 }
             }
-            let result = E::narrow::<V, N>(total);
+            let result = E::narrow::<V, N>(element::map(total, |value| how.leave(value)));
             for destination in destinations {
                 ((destination + at) as *mut [E; N]).write_unaligned(result);
             }
@@ -136,17 +158,46 @@ unsafe fn fold_blocks<V: Vectors, E: Element, C: Combine, const N: usize>(
     at
 }
 
+/// # Safety
+/// Both must be valid for that many bytes, and be the same or apart.
+#[inline(always)]
+pub unsafe fn copy(source: usize, destination: usize, bytes: usize) {
+    /// Two moves that may overlap, which spare the smallest messages a call.
+    #[inline(always)]
+    unsafe fn ends<T>(from: *const u8, to: *mut u8, bytes: usize) {
+        for at in [0, bytes - size_of::<T>()] {
+            // SAFETY: passed on from the caller.
+            unsafe { to.add(at).cast::<T>().write_unaligned(from.add(at).cast::<T>().read_unaligned()) };
+        }
+    }
+    let (from, to) = (source as *const u8, destination as *mut u8);
+    // SAFETY: passed on from the caller.
+    unsafe {
+        match bytes {
+            _ if source == destination => {}
+            8..=16 => ends::<u64>(from, to, bytes),
+            4..8 => ends::<u32>(from, to, bytes),
+            0 => {}
+            _ => std::ptr::copy_nonoverlapping(from, to, bytes),
+        }
+    }
+}
+
 /// A fold of one source.
 ///
 /// # Safety
-/// As for a [`Kernel`].
+/// As for [`copy`], for each destination.
 #[inline(always)]
-pub unsafe fn copy(source: usize, destinations: &[usize], bytes: usize) {
-    for &destination in destinations {
-        if destination != source {
-            // SAFETY: passed on from the caller.
-            unsafe { std::ptr::copy_nonoverlapping(source as *const u8, destination as *mut u8, bytes) };
-        }
+pub unsafe fn copy_to_all(source: usize, destinations: &[usize], bytes: usize) {
+    /// Stays in the first-level cache for the next destination.
+    const PIECE_BYTES: usize = 16 << 10;
+    let piece = if destinations.len() == 1 { usize::MAX } else { PIECE_BYTES };
+    let mut at = 0;
+    while at < bytes {
+        let length = piece.min(bytes - at);
+        // SAFETY: passed on from the caller.
+        destinations.iter().for_each(|destination| unsafe { copy(source + at, destination + at, length) });
+        at += length;
     }
 }
 

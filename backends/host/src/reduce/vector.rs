@@ -3,13 +3,14 @@
 use half::f16;
 use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
 
-use super::element::{Combine, Element, F16, map};
+use super::arithmetic::Combine;
+use super::element::{Element, F16, map};
 use super::{Kernel, fold};
 
 /// # Safety
 /// The unsafe methods, and the kernels, may run only on a processor that has the instruction set.
 pub trait Vectors {
-    fn kernel<E: Element, C: Combine>() -> Kernel;
+    fn kernel<E: Element, C: Combine<E::Wide>>() -> Kernel;
     unsafe fn widen_halves<const N: usize>(block: [F16; N]) -> [f32; N];
     unsafe fn narrow_halves<const N: usize>(block: [f32; N]) -> [F16; N];
 }
@@ -18,7 +19,7 @@ pub trait Vectors {
 pub struct Baseline;
 
 impl Vectors for Baseline {
-    fn kernel<E: Element, C: Combine>() -> Kernel {
+    fn kernel<E: Element, C: Combine<E::Wide>>() -> Kernel {
         fold::<Self, E, C, 32>
     }
 
@@ -48,14 +49,14 @@ macro_rules! x86 {
             }
 
             $(#[target_feature(enable = $feature)])*
-            unsafe fn fold<E: Element, C: Combine>(sources: &[usize], destinations: &[usize], bytes: usize) {
+            unsafe fn fold<E: Element, C: Combine<E::Wide>>(sources: &[usize], destinations: &[usize], bytes: usize, scalar: u64) {
                 // SAFETY: passed on from the caller.
-                unsafe { fold::<Self, E, C, $wide>(sources, destinations, bytes) }
+                unsafe { fold::<Self, E, C, $wide>(sources, destinations, bytes, scalar) }
             }
         }
 
         impl Vectors for $name {
-            fn kernel<E: Element, C: Combine>() -> Kernel {
+            fn kernel<E: Element, C: Combine<E::Wide>>() -> Kernel {
                 Self::fold::<E, C>
             }
 

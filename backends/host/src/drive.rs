@@ -1,0 +1,184 @@
+//! One thread takes turns among the calls that it makes, and rests when all of them wait.
+
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
+use std::sync::atomic::fence;
+use std::time::{Duration, Instant};
+
+use anyccl_core::device::{self, Row, Work};
+use anyccl_core::{Fault, FaultKind, Result};
+use smallvec::{SmallVec, smallvec};
+
+use crate::executor::{HostExecutor, Setting};
+use crate::lane::Halt;
+use crate::run::{Run, Workbench};
+use crate::wait::Backoff;
+
+/// # Safety
+/// The work's buffers must be valid, and otherwise untouched, until this returns.
+#[inline(always)]
+pub unsafe fn one(executor: &mut HostExecutor, work: &Work<'_>) -> Result<()> {
+    let HostExecutor { bench, setting } = executor;
+    // SAFETY: passed on from the caller.
+    unsafe {
+        let mut run = Run::new(work, setting, bench);
+        match run.hurry(setting, bench, if setting.crowded { 0 } else { Backoff::SPINS }) {
+            Ok(()) => Ok(()),
+            // A fault shows again.
+            Err(_) => carry_on(setting, bench, run),
+        }
+    }
+}
+
+#[inline(never)]
+unsafe fn carry_on<'a>(setting: &'a Setting, bench: &'a mut Workbench, run: Run<'a>) -> Result<()> {
+    let mut rank = Rank::new(setting, bench);
+    // SAFETY: passed on from the caller.
+    unsafe { drive(std::slice::from_mut(&mut rank), &mut [Track { rank: 0, run, later: &[], is_done: false }]) }
+}
+
+/// # Safety
+/// As for [`one`], for each work.
+#[inline(never)]
+pub unsafe fn many(rows: &mut [Row<'_, HostExecutor>]) -> Result<()> {
+    let (mut ranks, mut tracks): (SmallVec<[_; 16]>, SmallVec<[_; 16]>) = (smallvec![], smallvec![]);
+    for Row { executor: HostExecutor { bench, setting }, works } in rows {
+        // A copy to oneself comes last, where it fills the time that the peers' messages take.
+        let is_copy = |works: &&[Work<'_>]| works[0].task.track == device::Track::Send(setting.team.rank);
+        let by_track = || works.chunk_by(|a, b| a.task.track == b.task.track);
+        for works in by_track().filter(|works| !is_copy(works)).chain(by_track().filter(is_copy)) {
+            // SAFETY: passed on from the caller.
+            let run = unsafe { Run::new(&works[0], setting, bench) };
+            tracks.push(Track { rank: ranks.len(), run, later: &works[1..], is_done: false });
+        }
+        ranks.push(Rank::new(setting, bench));
+    }
+    // SAFETY: passed on from the caller.
+    unsafe { drive(&mut ranks, &mut tracks) }
+}
+
+struct Rank<'a> {
+    setting: &'a Setting,
+    bench: &'a mut Workbench,
+    /// The peers that its tracks waited for in the last turn.
+    awaited: u64,
+    /// Peers that had left before that turn.
+    departed: u64,
+    fault: Option<Fault>,
+}
+
+/// Some of a rank's works, on their way.
+struct Track<'a> {
+    rank: usize,
+    run: Run<'a>,
+    later: &'a [Work<'a>],
+    is_done: bool,
+}
+
+/// Returns when each track has finished or its rank has failed.
+unsafe fn drive<'a>(ranks: &mut [Rank<'a>], tracks: &mut [Track<'a>]) -> Result<()> {
+    let crowded = ranks[0].setting.crowded && ranks.len() < ranks[0].setting.team.ranks();
+    let mut backoff = Backoff::new(crowded);
+    loop {
+        let mut progressed = false;
+        ranks.iter_mut().for_each(|rank| rank.awaited = 0);
+        for track in tracks.iter_mut().filter(|track| !track.is_done) {
+            // SAFETY: passed on from the caller.
+            progressed |= unsafe { track.advance(&mut ranks[track.rank]) };
+        }
+        if tracks.iter().all(|track| track.is_done) {
+            let outcome =
+                |rank: &Rank<'_>| rank.fault.map_or(Ok(()), |fault| Err(fault.to_error(rank.setting.team.rank)));
+            return ranks.iter().try_for_each(outcome);
+        }
+        if progressed {
+            backoff = Backoff::new(crowded);
+        }
+        if !backoff.spin() {
+            rest(ranks, &mut backoff);
+        }
+    }
+}
+
+#[inline(never)]
+fn rest(ranks: &mut [Rank<'_>], backoff: &mut Backoff) {
+    let mut changed = false;
+    for rank in ranks.iter_mut().filter(|rank| rank.awaited != 0) {
+        changed |= rank.fault.is_some() || rank.look_for_trouble();
+    }
+    let mut waiting = ranks.iter().filter(|rank| rank.awaited != 0);
+    if !changed && let Some(rank) = waiting.next() {
+        backoff.rest(&rank.setting.control.inbox.head().doorbell.0, waiting.next().is_none());
+    }
+}
+
+impl<'a> Track<'a> {
+    /// Returns whether anything got done.
+    unsafe fn advance(&mut self, rank: &mut Rank<'a>) -> bool {
+        let mut progressed = false;
+        while rank.fault.is_none() {
+            let before = self.run.progress;
+            // SAFETY: passed on from the caller.
+            match (unsafe { self.run.advance(rank.setting, rank.bench) }, self.later.split_first()) {
+                (Ok(()), Some((work, later))) => {
+                    // SAFETY: likewise.
+                    (self.run, self.later) = (unsafe { Run::new(work, rank.setting, rank.bench) }, later);
+                    progressed = true;
+                }
+                (Ok(()), None) => break,
+                (Err(Halt::Failed(fault)), _) => rank.fail(fault),
+                (Err(Halt::Blocked(peers)), _) => {
+                    rank.awaited |= peers;
+                    return progressed || self.run.progress != before;
+                }
+            }
+        }
+        if rank.fault.is_some() && self.run.has_offered() {
+            rank.await_peers_outside();
+        }
+        self.is_done = true;
+        true
+    }
+}
+
+impl<'a> Rank<'a> {
+    fn new(setting: &'a Setting, bench: &'a mut Workbench) -> Self {
+        Self { setting, bench, awaited: 0, departed: 0, fault: None }
+    }
+
+    /// Returns whether it found something new.
+    fn look_for_trouble(&mut self) -> bool {
+        let head = self.setting.control.inbox.head();
+        // A peer may leave once it has done its part, so its departure counts only if a poll after it fails too.
+        let missed = self.awaited & self.departed;
+        let (rank, peer) = (self.setting.team.rank, missed.trailing_zeros() as usize);
+        if let Some(fault) =
+            head.fault().or((missed != 0).then_some(Fault { kind: FaultKind::PeerDeparted, rank, peer }))
+        {
+            self.fail(fault);
+            return true;
+        }
+        std::mem::replace(&mut self.departed, head.departed()) != self.departed
+    }
+
+    #[cold]
+    fn fail(&mut self, fault: Fault) {
+        self.setting.inboxes.iter().for_each(|inbox| inbox.head().raise(fault));
+        self.fault = self.setting.control.inbox.head().fault();
+    }
+
+    /// After a fault, since the caller may free its buffers as soon as the call returns.
+    #[cold]
+    fn await_peers_outside(&self) {
+        /// A process that was stopped or killed while inside never comes out. It holds its own mapping.
+        const PATIENCE_WITH_PROCESSES: Duration = Duration::from_millis(500);
+
+        fence(SeqCst);
+        let (Setting { inboxes, team, .. }, started) = (self.setting, Instant::now());
+        for peer in team.peers() {
+            let may_come_out = || team.shares_process(peer) || started.elapsed() < PATIENCE_WITH_PROCESSES;
+            while inboxes[peer].head().inside.0.load(Acquire) != 0 && may_come_out() {
+                std::thread::yield_now();
+            }
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! The interpreter: one lane of one call, as far as it can go.
+
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::fence;
+
+use anyccl_core::{Fault, FaultKind, MAX_RANKS};
+
+use crate::inbox::Head;
+use crate::link::{Arrival, Link};
+use crate::program::{Fold, Instruction, Own, Place};
+use crate::reduce::{self, Kernel};
+
+/// Why a lane has stopped short of its end.
+#[derive(Clone, Copy)]
+pub enum Halt {
+    /// It waits for these peers, one bit each.
+    Blocked(u64),
+    Failed(Fault),
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Position {
+    instruction: usize,
+    turn_start: usize,
+    tile_start: usize,
+}
+
+/// What a lane works with. It lasts from call to call.
+pub struct Channel {
+    pub rank: usize,
+    /// By peer. The rank's own is never used.
+    pub links: Vec<Link>,
+    pub scratch: Vec<u8>,
+    /// As `Place::Peer` numbers them.
+    pub peer_buffers: [usize; 2 * MAX_RANKS],
+    sources: [usize; MAX_RANKS],
+    destinations: [usize; MAX_RANKS],
+}
+
+impl Channel {
+    pub fn new(rank: usize, links: Vec<Link>) -> Self {
+        let (peer_buffers, addresses) = ([0; 2 * MAX_RANKS], [0; MAX_RANKS]);
+        Self { rank, links, scratch: Vec::new(), peer_buffers, sources: addresses, destinations: addresses }
+    }
+}
+
+/// What all lanes of a call have in common.
+pub struct Job {
+    pub input: usize,
+    pub output: usize,
+    pub bytes: usize,
+    pub chunk_bytes: usize,
+    pub tile_bytes: usize,
+    pub inline_below: usize,
+    pub reduction: Kernel,
+    pub scaling: Kernel,
+    pub scalar: u64,
+    pub fingerprint: u32,
+    /// How often to poll where a wait comes up, before halting.
+    pub spins: u32,
+}
+
+impl Job {
+    /// # Safety
+    /// The job's buffers must be valid, and the channel must have the scratch that the instructions use.
+    #[inline(always)]
+    pub unsafe fn advance(
+        &self,
+        instructions: &[Instruction],
+        position: &mut Position,
+        channel: &mut Channel,
+        head: &Head,
+    ) -> Result<(), Halt> {
+        while let Some(instruction) = instructions.get(position.instruction) {
+            let tile_start = position.tile_start;
+            match *instruction {
+                Instruction::Send(from, peer) => {
+                    let (link, bytes) = (&mut channel.links[peer], self.length(from.index as usize, tile_start));
+                    let room = self.room(link, bytes < self.inline_below)?;
+                    // SAFETY: as in `fold`.
+                    unsafe { reduce::copy(self.own(from, tile_start), room as usize, bytes) };
+                    link.post(bytes < self.inline_below, self.fingerprint);
+                }
+                Instruction::Recv(peer, to) => {
+                    let (link, bytes) = (&mut channel.links[peer], self.length(to.index as usize, tile_start));
+                    let message = self.message(link, channel.rank)?;
+                    // SAFETY: as in `fold`.
+                    unsafe { reduce::copy(message as usize, self.own(to, tile_start), bytes) };
+                    link.consume();
+                }
+                // SAFETY: passed on from the caller.
+                Instruction::Fold(ref fold) => unsafe { self.fold(fold, tile_start, channel, head)? },
+                Instruction::SkipOffer(_) if tile_start > 0 => {}
+                Instruction::Wait(peer) | Instruction::SkipOffer(peer) => {
+                    self.message(&channel.links[peer], channel.rank)?;
+                    channel.links[peer].consume();
+                }
+                Instruction::Signal(peer) => self.signal(&mut channel.links[peer], [0; 2])?,
+                Instruction::Lag { bytes, instructions } => {
+                    position.tile_start = position.turn_start.wrapping_sub(bytes);
+                    if position.tile_start >= self.chunk_bytes.max(1) {
+                        position.instruction += instructions;
+                    }
+                }
+                Instruction::Repeat { from, lag_bytes } => {
+                    let next = position.turn_start + self.tile_bytes;
+                    if next < self.chunk_bytes.max(1) + lag_bytes {
+                        // A rank that never has to wait would not notice an abort otherwise.
+                        head.fault().map_or(Ok(()), |fault| Err(Halt::Failed(fault)))?;
+                        *position = Position { instruction: from, turn_start: next, tile_start: next };
+                        continue;
+                    }
+                }
+            }
+            position.instruction += 1;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn offset(&self, chunk: usize, tile_start: usize) -> usize {
+        chunk * self.chunk_bytes + tile_start
+    }
+
+    #[inline(always)]
+    fn length(&self, chunk: usize, tile_start: usize) -> usize {
+        self.tile_bytes
+            .min(self.chunk_bytes - tile_start)
+            .min(self.bytes.saturating_sub(self.offset(chunk, tile_start)))
+    }
+
+    #[inline(always)]
+    fn own(&self, chunk: Own, tile_start: usize) -> usize {
+        if chunk.is_output { self.output } else { self.input }
+            .wrapping_add(self.offset(chunk.index as usize, tile_start))
+    }
+
+    #[inline(always)]
+    pub fn message(&self, link: &Link, rank: usize) -> Result<*mut u8, Halt> {
+        let mut spins = self.spins;
+        loop {
+            match link.arrival(self.fingerprint) {
+                Arrival::At(data) => return Ok(data),
+                Arrival::NotYet if spins == 0 => return Err(Halt::Blocked(1 << link.peer)),
+                Arrival::NotYet => std::hint::spin_loop(),
+                Arrival::Mismatch => {
+                    return Err(Halt::Failed(Fault { kind: FaultKind::Mismatch, rank, peer: link.peer }));
+                }
+            }
+            spins -= 1;
+        }
+    }
+
+    #[inline(always)]
+    fn room(&self, link: &mut Link, inline: bool) -> Result<*mut u8, Halt> {
+        let mut spins = self.spins;
+        loop {
+            match link.room(inline) {
+                Some(room) => return Ok(room),
+                None if spins == 0 => return Err(Halt::Blocked(1 << link.peer)),
+                None => std::hint::spin_loop(),
+            }
+            spins -= 1;
+        }
+    }
+
+    #[inline(always)]
+    pub fn signal(&self, link: &mut Link, words: [u64; 2]) -> Result<(), Halt> {
+        // SAFETY: it is the notice's own array, and the peer has consumed what was there.
+        unsafe { self.room(link, true)?.cast::<[u64; 2]>().write(words) };
+        link.post(true, self.fingerprint);
+        Ok(())
+    }
+
+    #[inline(always)]
+    unsafe fn fold(&self, fold: &Fold, tile_start: usize, channel: &mut Channel, head: &Head) -> Result<(), Halt> {
+        let bytes = self.length(fold.extent, tile_start);
+        let inline = bytes < self.inline_below;
+        let Channel { rank, links, scratch, peer_buffers, sources, destinations } = channel;
+        let (sources, destinations) =
+            (&mut sources[..fold.sources.len()], &mut destinations[..fold.destinations.len()]);
+        let mut address = |place: &Place, is_source: bool| {
+            Ok(match *place {
+                Place::Own(chunk) => self.own(chunk, tile_start),
+                Place::Link { peer, offset } => {
+                    let link = &mut links[peer as usize];
+                    (if is_source { self.message(link, *rank) } else { self.room(link, inline) })? as usize
+                        + offset as usize
+                }
+                Place::Peer { buffer, index } => {
+                    peer_buffers[buffer as usize].wrapping_add(self.offset(index as usize, tile_start))
+                }
+                Place::Scratch { offset } => (scratch.as_mut_ptr() as usize).next_multiple_of(64) + offset as usize,
+            })
+        };
+        // The destinations first, since there is usually room and the sources have yet to arrive.
+        for (place, destination) in fold.destinations.iter().zip(&mut *destinations) {
+            *destination = address(place, false)?;
+        }
+        for (place, source) in fold.sources.iter().zip(&mut *sources) {
+            *source = address(place, true)?;
+        }
+
+        if fold.touches_peers {
+            enter_peers(head)?;
+        }
+        // SAFETY: `bytes` fits a slot, or the notice if `inline`, and ends within the buffers, which are as long on all
+        // ranks since the fingerprints agree. A peer's buffer stays valid while this rank is marked as inside.
+        unsafe {
+            match *sources {
+                _ if fold.scales => (self.scaling)(sources, destinations, bytes, self.scalar),
+                [source] => reduce::copy_to_all(source, destinations, bytes),
+                _ => (self.reduction)(sources, destinations, bytes, 0),
+            }
+        }
+        if fold.touches_peers {
+            head.inside.0.store(0, Release);
+        }
+
+        fold.posts.iter().for_each(|&peer| links[peer].post(inline, self.fingerprint));
+        fold.consumes.iter().for_each(|&peer| links[peer].consume());
+        Ok(())
+    }
+}
+
+/// A rank that gives up raises its fault here and then waits while this one is inside. So either that rank sees the
+/// mark, or this one sees the fault.
+#[inline]
+fn enter_peers(head: &Head) -> Result<(), Halt> {
+    head.inside.0.store(1, Relaxed);
+    fence(SeqCst);
+    head.fault().map_or(Ok(()), |fault| {
+        head.inside.0.store(0, Release);
+        Err(Halt::Failed(fault))
+    })
+}
