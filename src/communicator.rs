@@ -4,7 +4,7 @@ use anyccl_gpu::Gpu;
 use anyccl_host::Host;
 use bytemuck::Pod;
 
-use crate::{Buffer, Config, Device, Error, Operation, Result, UniqueId};
+use crate::{Buffer, Config, Device, Error, Group, Operation, Result, UniqueId};
 
 pub(crate) enum Rank {
     Host(Arc<anyccl_host::Communicator>),
@@ -51,9 +51,10 @@ pub struct Communicator {
 }
 
 impl Communicator {
-    /// Joins the communicator that `id` names, and returns when all `ranks` have.
+    /// Joins the communicator that `id` names, and returns when all `ranks` have. It uses
+    /// [`Config::from_env`].
     pub fn new(device: Device, id: UniqueId, rank: usize, ranks: usize) -> Result<Self> {
-        Self::with_config(device, id, rank, ranks, &Config::default())
+        Self::with_config(device, id, rank, ranks, &Config::from_env()?)
     }
 
     pub fn with_config(device: Device, id: UniqueId, rank: usize, ranks: usize, config: &Config) -> Result<Self> {
@@ -86,10 +87,25 @@ impl Communicator {
         })
     }
 
+    /// All ranks call it, each from a thread of its own. Those of one `colour` form a new communicator, in the order
+    /// of `key` and then of their rank here; those without get none. It has this one's configuration unless given
+    /// another.
+    pub fn split(&self, colour: Option<u32>, key: i64, config: Option<&Config>) -> Result<Option<Self>> {
+        let seat = with_core!(self, core => core.split(colour, key))?;
+        let config = config.unwrap_or(self.config());
+        seat.map(|seat| Self::with_config(self.device, seat.id, seat.rank, seat.ranks, config)).transpose()
+    }
+
+    pub fn config(&self) -> &Config {
+        with_core!(self, core => core.config())
+    }
+
+    #[inline]
     pub fn rank(&self) -> usize {
         with_core!(self, core => core.rank())
     }
 
+    #[inline]
     pub fn ranks(&self) -> usize {
         with_core!(self, core => core.ranks())
     }
@@ -100,10 +116,13 @@ impl Communicator {
     }
 
     /// Returns when this rank's part is done. Ranks of one process that share a GPU run theirs in one
-    /// [`Group`](crate::Group) instead, since a GPU need not run two kernels at once.
+    /// [`Group`] instead, since a GPU need not run two kernels at once.
     #[inline]
     pub fn run(&self, operation: Operation<'_>) -> Result<()> {
-        let call = operation.into_call(self, None)?;
+        if operation.0.uneven.is_some() {
+            return Group::from_iter([(self, operation)]).run();
+        }
+        let call = operation.0.even(self, None)?;
         match &self.rank {
             // SAFETY: the operation has borrowed the buffers until this returns.
             Rank::Host(rank) => unsafe { rank.run(&call) },

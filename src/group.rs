@@ -8,8 +8,9 @@ use crate::{Communicator, Error, Operation, Result, raw};
 
 pub(crate) type Calls<'a> = SmallVec<[(&'a Communicator, Call); 8]>;
 
-/// Operations that start together. One thread can so drive several ranks, the order among communicators does not
-/// matter, and a GPU gets few launches. Each communicator's operations keep their order.
+/// Operations that start together. One thread can so drive several ranks, transfers do not wait for each
+/// other, the order among communicators does not matter, and a GPU gets few launches.
+/// Each communicator's collectives keep their order.
 #[must_use]
 #[derive(Debug, Default)]
 pub struct Group<'a>(SmallVec<[(&'a Communicator, Operation<'a>); 4]>);
@@ -47,26 +48,18 @@ impl<'a> Group<'a> {
     }
 
     pub(crate) fn into_calls(self, queue: Option<NonZeroU64>) -> Result<Calls<'a>> {
-        let may_alias = self.0.iter().any(|(_, operation)| operation.uses_lent_buffers());
-        let call = |(communicator, operation): (_, Operation<'_>)| {
-            Ok((communicator, operation.into_call(communicator, queue)?))
-        };
-        let calls = self.0.into_iter().map(call).collect::<Result<Calls<'a>>>()?;
-        if may_alias && has_conflict(&calls) {
-            return Err(Error::InvalidUsage("one operation of a group writes a buffer that another uses".into()));
+        let mut calls = Calls::new();
+        for (position, &(communicator, ref operation)) in self.0.iter().enumerate() {
+            let request = &operation.0;
+            request.lower(communicator, queue, |call| calls.push((communicator, call)))?;
+            // Other buffers are kept apart by their borrows.
+            let conflicts = |(_, earlier): &(_, Operation<'_>)| earlier.0.spoils(request) || request.spoils(&earlier.0);
+            if request.uses_lent_buffers() && self.0[..position].iter().any(conflicts) {
+                return Err(Error::InvalidUsage("one operation of a group writes a buffer that another uses".into()));
+            }
         }
         Ok(calls)
     }
-}
-
-fn has_conflict(calls: &Calls<'_>) -> bool {
-    let ranges =
-        |call: &Call| [call.input, call.output].map(|at| at..at + call.shape.count * call.shape.data_type.bytes());
-    let spoils = |writer: &Call, user: &Call| {
-        let [_, written] = ranges(writer);
-        ranges(user).iter().any(|used| used.start.max(written.start) < used.end.min(written.end))
-    };
-    calls.iter().enumerate().any(|(at, (_, a))| calls[..at].iter().any(|(_, b)| spoils(a, b) || spoils(b, a)))
 }
 
 impl<'a> FromIterator<(&'a Communicator, Operation<'a>)> for Group<'a> {

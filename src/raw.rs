@@ -1,6 +1,6 @@
 //! Calls on addresses and on the driver's own streams, for programs that manage their memory themselves.
 
-pub use anyccl_core::{Call, Collective, Registration, Shape};
+pub use anyccl_core::{Call, Collective, Footprint, Registration, Scalar, Shape};
 pub use anyccl_gpu::Graph;
 
 use crate::communicator::{Rank, with_core};

@@ -6,6 +6,7 @@ use std::ops::{Bound, RangeBounds};
 
 use bytemuck::Pod;
 
+use crate::lower::Span;
 use crate::{Backend, Buffer};
 
 /// Where a view's memory is, and who may use it.
@@ -23,9 +24,9 @@ impl Home {
 /// An input: made from a slice, an array, a `Vec`, a [`Buffer`] or a [`Lent`].
 #[derive(Clone, Copy, Debug)]
 pub struct View<'a, T> {
-    pub(crate) address: usize,
-    pub(crate) len: usize,
-    pub(crate) home: Home,
+    address: usize,
+    len: usize,
+    home: Home,
     borrow: PhantomData<&'a [T]>,
 }
 
@@ -40,6 +41,10 @@ pub struct Lent<'a, T>(View<'a, T>);
 impl<'a, T> View<'a, T> {
     fn new(address: usize, len: usize, home: Home) -> Self {
         Self { address, len, home, borrow: PhantomData }
+    }
+
+    pub(crate) fn span(self) -> Span {
+        Span { address: self.address, len: self.len, home: self.home }
     }
 
     /// Panics if the range is out of bounds.

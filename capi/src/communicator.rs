@@ -7,7 +7,7 @@ use anyccl::{Communicator, Config, Device, Result, UniqueId};
 use crate::handles::Handle;
 use crate::outcome::{Code, guard, place};
 use crate::values::natural;
-use crate::{group, memory};
+use crate::{group, memory, operations};
 
 /// The version of NCCL whose ABI this is.
 const VERSION: c_int = 23007;
@@ -78,7 +78,7 @@ pub unsafe extern "C" fn ncclCommInitAll(comms: *mut Handle, count: c_int, ordin
         // One more than can be, so that too many are refused.
         let ranks = natural(count, "the number of devices")?.min(anyccl::MAX_RANKS + 1);
         let devices = (0..ranks).map(device).collect::<Result<Vec<_>>>()?;
-        for (rank, communicator) in Communicator::all(&devices, &Config::default())?.into_iter().enumerate() {
+        for (rank, communicator) in Communicator::all(&devices, &Config::from_env()?)?.into_iter().enumerate() {
             // SAFETY: the array has an entry for each rank.
             unsafe { comms.add(rank).write(Handle::new(communicator)?) };
         }
@@ -89,6 +89,7 @@ pub unsafe extern "C" fn ncclCommInitAll(comms: *mut Handle, count: c_int, ordin
 fn destroy(comm: Handle) -> Result<()> {
     drop(comm.take()?);
     memory::forget_registrations(comm);
+    operations::forget(comm);
     Ok(())
 }
 

@@ -8,5 +8,6 @@ mod communicator;
 mod group;
 mod handles;
 mod memory;
+mod operations;
 mod outcome;
 mod values;
