@@ -1,1 +1,47 @@
-//! The anyccl command.
+//! The `anyccl` command. The conformance suite shares its [`reference`](mod@reference) and its [`harness`].
+
+use std::io::{self, ErrorKind};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+mod bench;
+mod check;
+mod cpus;
+pub mod harness;
+mod info;
+mod names;
+pub mod reference;
+
+/// Collective communication for NVIDIA GPUs, AMD GPUs and CPUs.
+#[derive(Parser)]
+#[command(name = "anyccl", version, after_help = "ANYCCL_LOG=info or ANYCCL_LOG=debug shows what the library does.")]
+enum Command {
+    /// List the backends and their devices, and say why a backend is unavailable
+    Info(info::Options),
+    /// Measure a collective, or what the hardware allows
+    #[command(subcommand)]
+    Bench(bench::Command),
+    /// Test every algorithm and protocol on this machine
+    Check(check::Options),
+    /// Run the ranks that standard input describes
+    #[command(hide = true)]
+    Worker,
+}
+
+pub fn main() -> ExitCode {
+    env_logger::init_from_env(env_logger::Env::new().filter_or("ANYCCL_LOG", "warn"));
+    let out = &mut io::stdout();
+    let outcome = match Command::parse() {
+        Command::Info(options) => info::run(&options, out),
+        Command::Bench(command) => bench::run(&command, out),
+        Command::Check(options) => check::run(&options, out),
+        Command::Worker => harness::worker::run(),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    // A reader such as `head` has seen enough.
+    if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != ErrorKind::BrokenPipe) {
+        eprintln!("error: {error:#}");
+    }
+    ExitCode::FAILURE
+}

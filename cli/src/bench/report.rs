@@ -1,0 +1,122 @@
+//! A sweep's results, as nccl-tests' table or as JSON.
+
+use std::fmt;
+use std::io::Write;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::harness::{Finding, Team, Timing};
+use crate::info::device_name;
+use crate::names::{by_name, nccl_name};
+use crate::reference::Collective;
+
+#[derive(Serialize)]
+pub struct Report {
+    #[serde(with = "by_name")]
+    collective: Collective,
+    #[serde(flatten)]
+    team: Team,
+    /// By rank.
+    devices: Vec<String>,
+    results: Vec<Row>,
+}
+
+#[derive(Serialize)]
+pub struct Row {
+    size: usize,
+    count: usize,
+    #[serde(rename = "type")]
+    data_type: &'static str,
+    redop: String,
+    iterations: usize,
+    out_of_place: Measurement,
+    in_place: Measurement,
+}
+
+/// Bandwidths are in GB/s.
+#[derive(Serialize)]
+struct Measurement {
+    /// The slowest rank's.
+    time_us: f64,
+    algbw: f64,
+    busbw: f64,
+    /// `None` if nothing was checked.
+    wrong: Option<usize>,
+}
+
+impl Report {
+    pub fn new(collective: Collective, team: &Team) -> Result<Self> {
+        let devices = team.backend.devices()?.into_iter().cycle().take(team.ranks);
+        let devices = devices.map(|device| format!("{device} ({})", device_name(device))).collect();
+        Ok(Self { collective, team: team.clone(), devices, results: Vec::new() })
+    }
+
+    pub fn add(&mut self, timing: &Timing, out_of_place: &[Finding], in_place: &[Finding]) -> &Row {
+        let trial = timing.trial;
+        let measurement = |findings: &[Finding]| {
+            let seconds = findings.iter().map(|finding| finding.seconds).fold(0.0, f64::max);
+            let algbw = trial.bytes() as f64 / seconds / 1e9;
+            let wrong = (timing.checks > 0).then(|| findings.iter().map(|finding| finding.wrong).sum());
+            Measurement {
+                time_us: seconds * 1e6,
+                algbw,
+                busbw: algbw * self.collective.bus_factor(self.team.ranks),
+                wrong,
+            }
+        };
+        self.results.push_mut(Row {
+            size: trial.bytes(),
+            count: trial.count,
+            data_type: nccl_name(trial.data_type),
+            redop: trial.op.to_string(),
+            iterations: timing.iterations,
+            out_of_place: measurement(out_of_place),
+            in_place: measurement(in_place),
+        })
+    }
+
+    pub fn write_head(&self, out: &mut impl Write) -> Result<()> {
+        writeln!(out, "# {}: {}", self.collective, self.team)?;
+        for (rank, device) in self.devices.iter().enumerate() {
+            writeln!(out, "#  Rank {rank:2} on {device}")?;
+        }
+        writeln!(out, "#\n#{:49}{:^34}{:^34}", "", "out-of-place", "in-place")?;
+        let lines = [
+            (["size", "count", "type", "redop", "root"], ["time", "algbw", "busbw", "#wrong"]),
+            (["(B)", "(elements)", "", "", ""], ["(us)", "(GB/s)", "(GB/s)", ""]),
+        ];
+        for ([size, count, data_type, op, root], [time, algbw, busbw, wrong]) in lines {
+            let half = format!(" {time:>10} {algbw:>7} {busbw:>7} {wrong:>6}");
+            writeln!(out, "#{size:>11} {count:>13} {data_type:>9} {op:>7} {root:>5}{half}{}", half.trim_end())?;
+        }
+        Ok(())
+    }
+
+    pub fn write_foot(&self, out: &mut impl Write) -> Result<()> {
+        let all = || self.results.iter().flat_map(|row| [&row.out_of_place, &row.in_place]);
+        match all().map(|measurement| measurement.wrong).sum::<Option<usize>>() {
+            Some(0) => writeln!(out, "# Out of bounds values : 0 OK")?,
+            Some(wrong) => writeln!(out, "# Out of bounds values : {wrong} FAILED")?,
+            None => writeln!(out, "# Out of bounds values : not checked")?,
+        }
+        let mean = all().map(|measurement| measurement.busbw).sum::<f64>() / all().count() as f64;
+        Ok(writeln!(out, "# Avg bus bandwidth    : {mean:.3}")?)
+    }
+}
+
+impl fmt::Display for Row {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { size, count, data_type, redop, out_of_place, in_place, .. } = self;
+        write!(f, "{size:>12} {count:>13} {data_type:>9} {redop:>7} {:>5}{out_of_place}{in_place}", -1)
+    }
+}
+
+impl fmt::Display for Measurement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { time_us, algbw, busbw, wrong } = self;
+        let decimals = if *time_us < 100.0 { 3 } else { 1 };
+        let wrong = wrong.map_or("N/A".into(), |wrong| wrong.to_string());
+        write!(f, " {time_us:>10.decimals$} {algbw:>7.2} {busbw:>7.2} {wrong:>6}")
+    }
+}

@@ -1,0 +1,86 @@
+use std::ops::Range;
+use std::thread;
+
+use anyccl::raw::{self, Call, Graph, Submission};
+use anyccl::{Communicator, Stream, UniqueId};
+use anyhow::Result;
+use itertools::Itertools;
+
+use super::Team;
+
+/// The ranks that one thread drives.
+pub struct Crew<'a> {
+    pub team: &'a Team,
+    pub communicators: Vec<Communicator>,
+    /// One for each GPU in use.
+    streams: Vec<Stream>,
+}
+
+impl<'a> Crew<'a> {
+    pub fn join(team: &'a Team, id: UniqueId, ranks: Range<usize>) -> Result<Self> {
+        let devices = team.backend.devices()?;
+        let device_of = |rank: usize| devices[rank % devices.len()];
+        let join = |rank| Communicator::with_config(device_of(rank), id, rank, team.ranks, &team.config);
+        let communicators = thread::scope(|scope| {
+            let threads = ranks.clone().map(|rank| scope.spawn(move || join(rank))).collect_vec();
+            threads.into_iter().map(|thread| thread.join().expect("joining does not panic")).try_collect()
+        })?;
+        let gpus = ranks.take(devices.len()).map(device_of).filter(|device| device.description().is_some());
+        Ok(Self { team, communicators, streams: gpus.map(Stream::new).try_collect()? })
+    }
+
+    /// Puts one call of each rank with that rank and its stream.
+    pub fn submissions<'s>(&'s self, calls: &'s [Call]) -> Vec<Submission<'s>> {
+        let submission = |(communicator, call): (&'s Communicator, _)| {
+            let stream = self.streams.iter().find(|stream| stream.device() == communicator.device());
+            Submission { communicator, call, stream: stream.map_or(0, Stream::handle) }
+        };
+        self.communicators.iter().zip_eq(calls).map(submission).collect()
+    }
+
+    /// Runs `submit` and waits for all that it has submitted, even if it fails.
+    pub fn complete(&self, submit: impl FnOnce() -> anyccl::Result<()>) -> Result<()> {
+        // What was submitted before a failure may lack its partners.
+        let submitted = submit().inspect_err(|_| self.communicators.iter().for_each(Communicator::abort));
+        submitted.and(self.streams.iter().try_for_each(Stream::synchronize))?;
+        Ok(self.communicators.iter().try_for_each(Communicator::status)?)
+    }
+
+    /// Records what `body` submits, as a graph for each GPU.
+    pub fn capture(&self, body: impl Fn() -> anyccl::Result<()>) -> Result<Vec<Graph>> {
+        anyhow::ensure!(!self.streams.is_empty(), "graphs need a GPU backend");
+        Ok(capture_all(&self.streams, &body)?)
+    }
+
+    /// # Safety
+    /// As for [`submit`], for the calls that were captured.
+    pub unsafe fn replay(&self, graphs: &[Graph]) -> anyccl::Result<()> {
+        // SAFETY: passed on from the caller.
+        self.streams.iter().zip(graphs).try_for_each(|(stream, graph)| unsafe { stream.replay(graph) })
+    }
+}
+
+fn capture_all(streams: &[Stream], body: &dyn Fn() -> anyccl::Result<()>) -> anyccl::Result<Vec<Graph>> {
+    let Some((last, others)) = streams.split_last() else { return body().map(|()| Vec::new()) };
+    let mut graphs = Vec::new();
+    // SAFETY: a crew opens no scopes.
+    let graph = unsafe { last.capture(|| capture_all(others, body).map(|inner| graphs = inner)) }?;
+    graphs.push(graph);
+    Ok(graphs)
+}
+
+/// Submits a group `times` over; a single call goes without a group.
+///
+/// # Safety
+/// The buffers must stay valid, and otherwise untouched, until the calls are done.
+pub unsafe fn submit(group: &[Submission<'_>], times: usize) -> anyccl::Result<()> {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        match *group {
+            [Submission { communicator, call, stream }] => {
+                (0..times).try_for_each(|_| communicator.submit(call, stream))
+            }
+            _ => (0..times).try_for_each(|_| raw::submit_group(group.iter().copied())),
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! The process that holds one or more ranks of a job.
+
+use std::io::{self, Write};
+use std::ops::Range;
+use std::{process, thread};
+
+use anyccl::{Backend, UniqueId};
+use anyhow::Result;
+
+use super::crew::Crew;
+use super::job::{Assignment, Job, Message, Task};
+use super::{case, timing};
+use crate::cpus;
+
+pub fn run() -> Result<()> {
+    let mut line = String::new();
+    io::stdin().read_line(&mut line)?;
+    let Assignment { job, ranks, id } = serde_json::from_str(&line)?;
+    let id = UniqueId::from_bytes(&id)?;
+    thread::spawn(end_with_launcher);
+
+    let run_or_exit = |ranks| {
+        if let Err(error) = run_crew(&job, id, ranks) {
+            // The other threads may be waiting for these ranks to join.
+            let _ = send(&Message::Failed(format!("{error:#}")));
+            process::exit(1);
+        }
+    };
+    match job.team.backend {
+        Backend::Host => thread::scope(|scope| {
+            for rank in ranks {
+                scope.spawn(move || run_or_exit(rank..rank + 1));
+            }
+        }),
+        // Ranks that share a GPU must be launched in one group.
+        Backend::Cuda | Backend::Hip => run_or_exit(ranks),
+    }
+    Ok(())
+}
+
+/// Standard input closes however the launcher ends.
+fn end_with_launcher() {
+    let _ = io::copy(&mut io::stdin(), &mut io::sink());
+    // Not `exit`, whose handlers in a GPU driver may wait for kernels.
+    let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
+}
+
+fn run_crew(Job { team, task }: &Job, id: UniqueId, ranks: Range<usize>) -> Result<()> {
+    if team.bound && team.backend == Backend::Host {
+        cpus::bind(ranks.start, team.ranks)?;
+    }
+    let crew = Crew::join(team, id, ranks)?;
+    let report = |findings: Vec<_>| findings.into_iter().try_for_each(|finding| send(&Message::Found(finding)));
+    match task {
+        Task::Check(batches) => case::perform(&crew, batches, report),
+        Task::Time(timings) => timing::perform(&crew, timings, report),
+    }
+}
+
+fn send(message: &Message) -> Result<()> {
+    // In one write, since the log shares the pipe.
+    Ok(io::stdout().write_all((serde_json::to_string(message)? + "\n").as_bytes())?)
+}
