@@ -3,10 +3,10 @@ use std::sync::Arc;
 use anyccl_core::device::{Card, Device, Export, Located, Mapping, Placement};
 use anyccl_core::{Error, Result, Roster, Team};
 
-use crate::Gpu;
 use crate::driver::Memory;
 use crate::executor::GpuExecutor;
-use crate::memory::Imported;
+use crate::import::{Imported, PeerBuffer};
+use crate::{Gpu, lease};
 
 impl Device for Gpu {
     type Executor = GpuExecutor;
@@ -63,11 +63,13 @@ impl Device for Gpu {
         // SAFETY: the driver has just named it as the start of such an allocation.
         let handle = unsafe { self.driver().ipc_export(base) };
         let handle = handle.inspect_err(|error| log::info!("cannot share a buffer, which is copied: {error}")).ok();
-        Ok(handle.map(|handle| Export { address: base, bytes, token: handle.into(), file: None }))
+        handle
+            .map(|handle| Ok(Export { address: base, bytes, token: handle.into(), file: lease::grant(base)? }))
+            .transpose()
     }
 
     fn import(&self, export: Export) -> Result<Arc<dyn Mapping>> {
-        Ok(Arc::new(Imported::new(*self, &export.token)?))
+        Ok(Arc::new(PeerBuffer::from(Imported::new(*self, export)?)))
     }
 }
 

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
 
-use anyccl_core::device::{Executor, Export, Mapping, Placement, Row, Work};
+use anyccl_core::device::{Executor, Export, Placement, Row, Work};
 use anyccl_core::schedule::{Binding, Plan, Schedule};
 use anyccl_core::{DataType, Error, Op, Result, Roster, SharedMemory, Team, Tuning};
 use anyccl_kernels::abi::{self, MAX_RANKS, Probe, UNREACHABLE};
@@ -9,11 +9,12 @@ use bytemuck::Zeroable;
 
 use crate::control::GpuControl;
 use crate::driver::{Address, Coherence, Memory};
+use crate::import::Imported;
 use crate::launch::{self, Order};
 use crate::layout::Layout;
-use crate::memory::{Allocation, Imported, Pinned};
+use crate::memory::{Allocation, Pinned};
 use crate::retire::{self, Entanglement, Retiring};
-use crate::{Gpu, program};
+use crate::{Gpu, lease, program};
 
 /// With no FIFO to fit, a tile only has to keep its offsets within 32 bits.
 const UNBUFFERED_TILE_BYTES: usize = 1 << 30;
@@ -55,7 +56,7 @@ impl GpuExecutor {
                 // SAFETY: it is a whole allocation.
                 let handle = (!team.is_one_process()).then(|| unsafe { gpu.driver().ipc_export(address) });
                 let token = handle.transpose()?.map(Vec::from).unwrap_or_default();
-                (Box::new(memory), Export { address, bytes: bytes as u64, token, file: None })
+                (Box::new(memory), Export { address, bytes: bytes as u64, token, file: lease::grant(address)? })
             }
             Placement::Host => {
                 let (memory, export) = SharedMemory::new(bytes)?;
@@ -80,11 +81,11 @@ impl GpuExecutor {
         Ok((executor, export))
     }
 
-    fn map_inbox(&mut self, peer: usize, export: &Export) -> Result<Address> {
+    fn map_inbox(&mut self, peer: usize, export: Export) -> Result<Address> {
         let (gpu, bytes) = (self.gpu, self.layout.inbox_bytes());
         let (address, memory): (_, Box<dyn Send>) = match self.placement {
             Placement::Host => {
-                let memory = Pinned::new(gpu, SharedMemory::import(export, bytes)?)?;
+                let memory = Pinned::new(gpu, SharedMemory::import(&export, bytes)?)?;
                 (memory.device_address, Box::new(memory))
             }
             Placement::Device if self.team.shares_process(peer) => {
@@ -99,8 +100,8 @@ impl GpuExecutor {
                 };
             }
             Placement::Device => {
-                let memory = Imported::new(gpu, &export.token)?;
-                (memory.address(), Box::new(memory))
+                let memory = Imported::new(gpu, export)?;
+                (memory.address, Box::new(memory))
             }
         };
         self.memory.push(Retiring::new(memory, bytes, None));
@@ -145,7 +146,7 @@ impl Executor for GpuExecutor {
     fn connect(&mut self, inboxes: Vec<Export>, probe: u64) -> Result<()> {
         let rank = self.team.rank;
         let mut addresses = [0; MAX_RANKS];
-        for (peer, export) in inboxes.iter().enumerate() {
+        for (peer, export) in inboxes.into_iter().enumerate() {
             addresses[peer] = if peer == rank { self.inbox } else { self.map_inbox(peer, export)? };
         }
         self.control.describe_team(addresses)?;

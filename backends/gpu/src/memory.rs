@@ -1,19 +1,15 @@
-//! Owners of the three kinds of memory that kernels use.
+//! Owners of this process's device memory and pinned memory.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
+use anyccl_core::{Result, SharedMemory};
 
-use anyccl_core::device::Mapping;
-use anyccl_core::{Error, Result, SharedMemory};
-use parking_lot::Mutex;
-
-use crate::Gpu;
-use crate::driver::{Address, Coherence, IpcHandle};
+use crate::driver::{Address, Coherence};
+use crate::{Gpu, lease, retire};
 
 /// Zeroed device memory. Dropping it may wait for the whole device.
 pub struct Allocation {
     gpu: Gpu,
     address: Address,
+    bytes: usize,
 }
 
 impl Allocation {
@@ -23,7 +19,8 @@ impl Allocation {
 
     pub(crate) fn with_coherence(gpu: Gpu, bytes: usize, coherence: Coherence) -> Result<Self> {
         let _entered = gpu.enter_aside()?;
-        let allocation = Self { gpu, address: gpu.driver().allocate(bytes, coherence)? };
+        let allocation = Self { gpu, address: gpu.driver().allocate(bytes, coherence)?, bytes };
+        lease::track(allocation.address);
         // SAFETY: it has just been allocated.
         gpu.finish(|driver, stream| unsafe { driver.zero(allocation.address, bytes, stream) })?;
         Ok(allocation)
@@ -36,8 +33,15 @@ impl Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        // SAFETY: this owns it.
-        self.gpu.release("device memory", |driver| unsafe { driver.free(self.address) });
+        let leases = lease::untrack(self.address);
+        if leases.have_ended() {
+            // SAFETY: this owns it.
+            self.gpu.release("device memory", |driver| unsafe { driver.free(self.address) });
+        } else {
+            // The copy owns it from here on, and has no leases when it is dropped.
+            retire::until_unmapped(Self { ..*self }, self.bytes, leases);
+        }
+        retire::free_what_is_safe();
     }
 }
 
@@ -65,51 +69,5 @@ impl Drop for Pinned {
     fn drop(&mut self) {
         // SAFETY: this pinned it.
         self.gpu.release("pinned memory", |driver| unsafe { driver.unpin(self.pointer()) });
-    }
-}
-
-/// Another process's device memory.
-pub struct Imported {
-    gpu: Gpu,
-    handle: IpcHandle,
-    address: Address,
-}
-
-type ImportKey = ([u8; 16], IpcHandle);
-
-/// A device can open a handle only once at a time, so its users are counted.
-static IMPORTS: Mutex<BTreeMap<ImportKey, (Address, usize)>> = Mutex::new(BTreeMap::new());
-
-impl Imported {
-    pub fn new(gpu: Gpu, handle: &[u8]) -> Result<Self> {
-        let handle =
-            IpcHandle::try_from(handle).map_err(|_| Error::Connection("a peer's memory cannot be shared".into()))?;
-        let _entered = gpu.enter_aside()?;
-        let mut imports = IMPORTS.lock();
-        let (address, users) = match imports.entry((gpu.properties().uuid, handle)) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert((gpu.driver().ipc_open(&handle)?, 0)),
-        };
-        *users += 1;
-        Ok(Self { gpu, handle, address: *address })
-    }
-}
-
-impl Mapping for Imported {
-    fn address(&self) -> u64 {
-        self.address
-    }
-}
-
-impl Drop for Imported {
-    fn drop(&mut self) {
-        let mut imports = IMPORTS.lock();
-        let Entry::Occupied(mut entry) = imports.entry((self.gpu.properties().uuid, self.handle)) else { return };
-        entry.get_mut().1 -= 1;
-        if entry.get().1 == 0 {
-            entry.remove();
-            // SAFETY: this was its last user.
-            self.gpu.release("a peer's memory", |driver| unsafe { driver.ipc_close(self.address) });
-        }
     }
 }
