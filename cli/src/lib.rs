@@ -15,7 +15,8 @@ pub mod reference;
 
 /// Collective communication for NVIDIA GPUs, AMD GPUs and CPUs.
 #[derive(Parser)]
-#[command(name = "anyccl", version, after_help = "ANYCCL_LOG=info or ANYCCL_LOG=debug shows what the library does.")]
+#[command(name = "anyccl", version, args_override_self = true)]
+#[command(after_help = "ANYCCL_LOG=info or ANYCCL_LOG=debug shows what the library does.")]
 enum Command {
     /// List the backends and their devices, and say why a backend is unavailable
     Info(info::Options),

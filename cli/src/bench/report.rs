@@ -15,8 +15,10 @@ use crate::reference::Collective;
 pub struct Report {
     #[serde(with = "by_name")]
     collective: Collective,
-    #[serde(flatten)]
-    team: Team,
+    backend: String,
+    ranks: usize,
+    /// As in the table's head.
+    setup: String,
     /// By rank.
     devices: Vec<String>,
     results: Vec<Row>,
@@ -49,7 +51,14 @@ impl Report {
     pub fn new(collective: Collective, team: &Team) -> Result<Self> {
         let devices = team.backend.devices()?.into_iter().cycle().take(team.ranks);
         let devices = devices.map(|device| format!("{device} ({})", device_name(device))).collect();
-        Ok(Self { collective, team: team.clone(), devices, results: Vec::new() })
+        Ok(Self {
+            collective,
+            backend: team.backend.to_string(),
+            ranks: team.ranks,
+            setup: team.to_string(),
+            devices,
+            results: Vec::new(),
+        })
     }
 
     pub fn add(&mut self, timing: &Timing, out_of_place: &[Finding], in_place: &[Finding]) -> &Row {
@@ -58,12 +67,7 @@ impl Report {
             let seconds = findings.iter().map(|finding| finding.seconds).fold(0.0, f64::max);
             let algbw = trial.bytes() as f64 / seconds / 1e9;
             let wrong = (timing.checks > 0).then(|| findings.iter().map(|finding| finding.wrong).sum());
-            Measurement {
-                time_us: seconds * 1e6,
-                algbw,
-                busbw: algbw * self.collective.bus_factor(self.team.ranks),
-                wrong,
-            }
+            Measurement { time_us: seconds * 1e6, algbw, busbw: algbw * self.collective.bus_factor(self.ranks), wrong }
         };
         self.results.push_mut(Row {
             size: trial.bytes(),
@@ -77,11 +81,11 @@ impl Report {
     }
 
     pub fn write_head(&self, out: &mut impl Write) -> Result<()> {
-        writeln!(out, "# {}: {}", self.collective, self.team)?;
+        writeln!(out, "# {}: {}", self.collective, self.setup)?;
         for (rank, device) in self.devices.iter().enumerate() {
             writeln!(out, "#  Rank {rank:2} on {device}")?;
         }
-        writeln!(out, "#\n#{:49}{:^34}{:^34}", "", "out-of-place", "in-place")?;
+        writeln!(out, "#\n#{:49}{:^34}{:>21}", "", "out-of-place", "in-place")?;
         let lines = [
             (["size", "count", "type", "redop", "root"], ["time", "algbw", "busbw", "#wrong"]),
             (["(B)", "(elements)", "", "", ""], ["(us)", "(GB/s)", "(GB/s)", ""]),

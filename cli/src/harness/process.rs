@@ -22,6 +22,10 @@ impl Process {
         Ok(process)
     }
 
+    pub fn id(&self) -> u32 {
+        self.0.id()
+    }
+
     /// Its standard input stays open for as long as this lives.
     pub fn tell(&mut self, bytes: &[u8]) -> std::io::Result<()> {
         self.0.stdin.as_mut().map_or(Ok(()), |input| input.write_all(bytes))

@@ -45,7 +45,7 @@ pub fn element(trial: &Trial, index: usize, rank: usize, ranks: usize) -> u64 {
 
 fn exact(float: Float, op: Op, ranks: usize, draw: &Draw) -> f64 {
     let integer_up_to = |most: u64| (draw.own % (2 * most + 1)) as i64 - most as i64;
-    let unit = if draw.shared % 16 == 0 { (float.decode)(1) } else { 1.0 };
+    let unit = if draw.shared.is_multiple_of(16) { (float.decode)(1) } else { 1.0 };
     match op {
         _ if draw.shared % 32 == 1 && draw.is_chosen => {
             [f64::INFINITY, f64::NEG_INFINITY, f64::NAN][draw.own as usize % 3]
