@@ -30,14 +30,16 @@ pub struct Choice {
 
 pub fn plan(choice: Choice, rank: usize, ranks: usize) -> Plan {
     let seat = Seat { rank, ranks, root: choice.root };
-    let direct = choice.direct.map(|algorithm| match algorithm {
-        Algorithm::Ring => ring::direct_all_reduce(seat),
-        _ => direct::outline(choice.collective, seat),
+    let staged = choice.scaling.apply(staged(choice.collective, choice.staged, seat).with(choice.protocol));
+    let direct = choice.direct.map(|algorithm| {
+        let mut outline = match algorithm {
+            Algorithm::Ring => ring::direct_all_reduce(seat),
+            _ => direct::outline(choice.collective, seat),
+        };
+        outline.lanes.resize_with(staged.lanes.len(), Lane::default);
+        choice.scaling.apply(outline.with(Protocol::Simple))
     });
-    Plan {
-        staged: choice.scaling.apply(staged(choice.collective, choice.staged, seat).with(choice.protocol)),
-        direct: direct.map(|outline| choice.scaling.apply(outline.with(Protocol::Simple))),
-    }
+    Plan { staged, direct }
 }
 
 fn staged(collective: Collective, algorithm: Algorithm, seat: Seat) -> Outline {
