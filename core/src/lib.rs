@@ -23,6 +23,7 @@ pub mod schedule;
 mod setup;
 mod shared_memory;
 mod team;
+pub mod verifier;
 
 pub use allowed::Allowed;
 pub use anyccl_net::{Roster, UniqueId};
