@@ -64,6 +64,24 @@ ANYCCL_INLINE void storePack(Address base, u32 offset, Pack pack) {
                : "memory");
 }
 
+// Only threads that have converged issue one instruction, so nothing may come between the two.
+ANYCCL_INLINE Pack loadLine(Address base, u32 offset) {
+  Pack pack;
+  asm volatile("bar.warp.sync 0xffffffff; ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
+               : "=l"(pack.low), "=l"(pack.high)
+               : "l"(base + offset)
+               : "memory");
+  return pack;
+}
+
+ANYCCL_INLINE void storeLine(Address base, u32 offset, Pack pack, bool is_wanted) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %3, 0; bar.warp.sync 0xffffffff;"
+      " @p st.relaxed.sys.global.v2.u64 [%0], {%1, %2}; }" ::"l"(base + offset),
+      "l"(pack.low), "l"(pack.high), "r"(u32(is_wanted))
+      : "memory");
+}
+
 template <class T>
 ANYCCL_INLINE T loadRelaxed(Address address);
 template <class T>

@@ -114,6 +114,17 @@ ANYCCL_INLINE void storePack(Address base, u32 offset, Pack pack) {
   __builtin_amdgcn_raw_buffer_store_b128(words, amd::bufferAt(base), offset, 0, amd::kStoreBits);
 }
 
+// A warp runs in lockstep. The barrier only keeps the compiler from copying the access into divergent branches.
+ANYCCL_INLINE Pack loadLine(Address base, u32 offset) {
+  __builtin_amdgcn_wave_barrier();
+  return loadPack(base, offset);
+}
+
+ANYCCL_INLINE void storeLine(Address base, u32 offset, Pack pack, bool is_wanted) {
+  __builtin_amdgcn_wave_barrier();
+  if (is_wanted) storePack(base, offset, pack);
+}
+
 template <class T>
 ANYCCL_INLINE T loadRelaxed(Address address) {
   return __atomic_load_n((amd::Global<T>*)address, __ATOMIC_RELAXED);

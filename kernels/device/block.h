@@ -21,7 +21,8 @@ struct Block {
   Address address[kMaxOperands];
   u32 message[kMaxOperands];
   u8 peer[kMaxOperands];
-  bool is_packet[kMaxOperands];
+  // Whether it is a message whose data carries its own flags.
+  bool is_flagged[kMaxOperands];
   // By fold.
   u32 bytes[kMaxFolds];
 
@@ -30,8 +31,11 @@ struct Block {
   // One word for each phase between barriers, so that none is read and written in the same phase.
   u32 fault_at_entry, fault_in_open, fault_in_fold;
   u32 sequence;
-  u32 rank;
+  u32 rank, ranks;
   Address inbox;
+  // Of the current work.
+  u64 scalar;
+  Format format;
   bool all_reachable;
 };
 
@@ -40,6 +44,11 @@ ANYCCL_INLINE Block& block() { return blockShared<Block>(); }
 template <class T>
 ANYCCL_INLINE T smaller(T a, T b) {
   return b < a ? b : a;
+}
+
+template <class T>
+ANYCCL_INLINE T larger(T a, T b) {
+  return b < a ? a : b;
 }
 
 template <class To, class From>

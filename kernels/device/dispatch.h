@@ -3,50 +3,59 @@
 
 #include "fold_packs.h"
 #include "fold_words.h"
+#include "line.h"
+#include "packet.h"
 
 namespace anyccl {
 
-// In the order of `DataType`.
-#define ANYCCL_FOR_EACH_TYPE(X) X(I32) X(I64) X(F16) X(F32) X(F64) X(Bf16)
+// Words of each protocol, in the order of `Protocol`, and then aligned packs.
+enum class Loop : u8 { Words, Packets, Lines, Packs, PairOfPacks };
+
+ANYCCL_INLINE void runMove(Loop loop, PackedJob job) {
+  if (loop == Loop::Packets) return foldWords<Raw, Packets<4>, 1>(job);
+  if (loop == Loop::Words) return foldWords<Raw, Plain<4>, 1>(job);
+  if (loop == Loop::Lines) return foldWords<Raw, Lines, 1>(job);
+  foldPacks<Raw, 1>(job);
+}
+
+// In the order of `Family`.
+#define ANYCCL_FOR_EACH_TYPE(X) X(Int8) X(Int32) X(Int64) X(Fp8) X(F16) X(Bf16) X(F32) X(F64)
+
+// In the order of `Loop`. Packets are for short messages, which one word for each thread spreads the widest.
+#define ANYCCL_FOR_EACH_LOOP(X, T)        \
+  X(Words, foldWords<T, Plain<4>, 2>)     \
+  X(Packets, foldWords<T, Packets<1>, 4>) \
+  X(Lines, foldWords<T, Lines, 2>)        \
+  X(Packs, foldPacks<T, kMany>)           \
+  X(PairOfPacks, foldPacks<T, 2>)
 
 #ifdef ANYCCL_INDIRECT_CALL
 
-struct FoldLoops {
-  void (*pair)(PackedJob);
-  void (*many)(PackedJob);
-  void (*words)(PackedJob, bool);
-};
+using FoldLoop = void (*)(PackedJob);
 
-#define ANYCCL_ROW(T) {foldPacks<T, 2>, foldPacks<T, kMany>, foldWords<T>},
-ANYCCL_TABLE FoldLoops kFoldTable[] = {ANYCCL_FOR_EACH_TYPE(ANYCCL_ROW)};
-#undef ANYCCL_ROW
+#define ANYCCL_ENTRY(name, ...) __VA_ARGS__,
+#define ANYCCL_ROW(T) {ANYCCL_FOR_EACH_LOOP(ANYCCL_ENTRY, T)},
+ANYCCL_TABLE FoldLoop kFoldTable[][u32(Loop::PairOfPacks) + 1] = {ANYCCL_FOR_EACH_TYPE(ANYCCL_ROW)};
 
-ANYCCL_INLINE void reducePacks(DataType type, bool pair, PackedJob job) {
-  (pair ? kFoldTable[u32(type)].pair : kFoldTable[u32(type)].many)(job);
-}
-
-ANYCCL_INLINE void reduceWords(DataType type, PackedJob job, bool tails_only) {
-  kFoldTable[u32(type)].words(job, tails_only);
-}
+ANYCCL_INLINE void runReduce(Family family, Loop loop, PackedJob job) { kFoldTable[u32(family)][u32(loop)](job); }
 
 #else
 
-ANYCCL_INLINE void reducePacks(DataType type, bool pair, PackedJob job) {
-#define ANYCCL_CASE(T) \
-  case DataType::T:    \
-    return pair ? foldPacks<T, 2>(job) : foldPacks<T, kMany>(job);
-  switch (type) { ANYCCL_FOR_EACH_TYPE(ANYCCL_CASE) }
-#undef ANYCCL_CASE
-}
+#define ANYCCL_ENTRY(name, ...) \
+  case Loop::name:              \
+    return __VA_ARGS__(job);
+#define ANYCCL_ROW(T)                                       \
+  case Family::T:                                           \
+    switch (loop) { ANYCCL_FOR_EACH_LOOP(ANYCCL_ENTRY, T) } \
+    return;
 
-ANYCCL_INLINE void reduceWords(DataType type, PackedJob job, bool tails_only) {
-#define ANYCCL_CASE(T) \
-  case DataType::T:    \
-    return foldWords<T>(job, tails_only);
-  switch (type) { ANYCCL_FOR_EACH_TYPE(ANYCCL_CASE) }
-#undef ANYCCL_CASE
+ANYCCL_INLINE void runReduce(Family family, Loop loop, PackedJob job) {
+  switch (family) { ANYCCL_FOR_EACH_TYPE(ANYCCL_ROW) }
 }
 
 #endif
+
+#undef ANYCCL_ENTRY
+#undef ANYCCL_ROW
 
 }  // namespace anyccl

@@ -1,7 +1,7 @@
 // The fold loop for bandwidth: whole, aligned 16-byte packs, with up to eight loads in flight in each thread.
 #pragma once
 
-#include "element.h"
+#include "accumulator.h"
 #include "hunk.h"
 
 namespace anyccl {
@@ -31,7 +31,7 @@ ANYCCL_INLINE void storeHunk(Hunk<16, Packs> hunk, u32 operand, const u64 (&word
 template <class T, u32 Sources>
 ANYCCL_OUTLINED void foldPacks(PackedJob packed) {
   const Job job = unpack(packed);
-  constexpr u32 kPacks = Sources == 1 ? 8 : 4;
+  constexpr u32 kPacks = T::kPacks;
   using H = Hunk<16, kPacks>;
   const u32 sources = Sources == kMany ? job.sources : Sources;
   forEachHunk<H>(job, [&](H hunk) {
@@ -40,16 +40,16 @@ ANYCCL_OUTLINED void foldPacks(PackedJob packed) {
     u64 words[2 * kPacks];
     loadHunk(hunk, 0, words);
     if constexpr (Sources != 1) {
-      u64 next[2 * kPacks];
-      loadHunk(hunk, 1, next);
-      Accumulator<T, 2 * kPacks> total;
+      u64 next[2 * kPacks] = {};
+      if (sources > 1) loadHunk(hunk, 1, next);
+      Accumulator<T, 2 * kPacks> total(job.reduction);
       total.start(words);
       ANYCCL_NO_UNROLL
       for (u32 s = 2; s <= sources; s++) {
         ANYCCL_UNROLL
         for (u32 w = 0; w < 2 * kPacks; w++) words[w] = next[w];
         if (s < sources) loadHunk(hunk, s, next);
-        total.fold(job.reduction, words);
+        total.fold(words);
       }
       total.finish(words);
     }

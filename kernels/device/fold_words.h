@@ -1,155 +1,102 @@
-// The fold loop for latency and for odd shapes: 8-byte words, which may be LL packets, misaligned or cut short.
+// The fold loop for latency and for odd shapes: 8-byte words, which may carry flags, be misaligned or be cut short.
 #pragma once
 
-#include "element.h"
-#include "fault.h"
-#include "hunk.h"
-#include "packet.h"
+#include "accumulator.h"
+#include "word.h"
 
 namespace anyccl {
 
-template <class Piece>
-ANYCCL_INLINE u64 loadPieces(Address address, u32 bytes) {
-  u64 word = 0;
-  ANYCCL_UNROLL
-  for (u32 at = 0; at < 8; at += sizeof(Piece)) {
-    if (at < bytes) word |= u64(loadRelaxed<Piece>(address + at)) << 8 * at;
-  }
-  return word;
-}
+// A read of a thread's words in two halves, so that several can be in flight.
+template <class Encoding>
+class Read {
+  using H = typename Encoding::H;
+  static constexpr u32 kWords = Encoding::kWords;
 
-template <class Piece>
-ANYCCL_INLINE void storePieces(Address address, u32 bytes, u64 word) {
-  ANYCCL_NO_UNROLL
-  for (u32 at = 0; at < bytes; at += sizeof(Piece)) storeRelaxed<Piece>(address + at, Piece(word >> 8 * at));
-}
-
-// Both move 1 to 8 bytes, in the widest pieces that address and length allow.
-ANYCCL_INLINE u64 loadWord(Address address, u32 bytes) {
-  const u32 grain = u32(address) | bytes;
-  if (grain % 8 == 0) return loadRelaxed<u64>(address);
-  if (grain % 4 == 0) return loadPieces<u32>(address, bytes);
-  if (grain % 2 == 0) return loadPieces<u16>(address, bytes);
-  return loadPieces<u8>(address, bytes);
-}
-
-ANYCCL_INLINE void storeWord(Address address, u32 bytes, u64 word) {
-  const u32 grain = u32(address) | bytes;
-  if (grain % 8 == 0) return storeRelaxed<u64>(address, word);
-  if (grain % 4 == 0) return storePieces<u32>(address, bytes, word);
-  if (grain % 2 == 0) return storePieces<u16>(address, bytes, word);
-  storePieces<u8>(address, bytes, word);
-}
-
-// A read in two halves, so that several can be in flight.
-class WordRead {
  public:
-  ANYCCL_INLINE void begin(u32 operand, u32 offset, u32 end) {
-    const Block& b = block();
-    if (b.is_packet[operand]) {
-      raw_ = loadPack(b.address[operand], 2 * offset);
-    } else {
-      raw_.low = loadWord(b.address[operand] + offset, smaller(end - offset, 8u));
+  ANYCCL_INLINE void begin(H hunk, u32 operand) {
+    if constexpr (Encoding::kHasFlags) {
+      if (block().is_flagged[operand]) return Encoding::request(hunk, operand, raw_);
     }
+    const Address base = block().address[operand];
+    ANYCCL_UNROLL
+    for (u32 w = 0; w < kWords; w++) raw_[w] = requestWord(base, Encoding::offset(hunk, w), hunk.end);
   }
 
   // False after a fault.
-  ANYCCL_INLINE bool complete(u32 operand, u32 offset, u64& word) const {
-    Block& b = block();
-    word = raw_.low;
-    if (!b.is_packet[operand]) return true;
-    Pack packet = raw_;  // Polling into the member would keep every read on the stack.
-    for (Patience patience; !hasArrived(packet, b.message[operand]);
-         packet = loadPack(b.address[operand], 2 * offset)) {
-      if (u32 fault = patience.spend(b.peer[operand])) {
-        b.fault_in_fold = fault;
-        return false;
-      }
+  ANYCCL_INLINE bool complete([[maybe_unused]] H hunk, u32 operand, u64 (&words)[kWords]) const {
+    if constexpr (Encoding::kHasFlags) {
+      if (block().is_flagged[operand]) return Encoding::await(hunk, operand, raw_, words);
     }
-    word = fromPacket(packet);
+    ANYCCL_UNROLL
+    for (u32 w = 0; w < kWords; w++) words[w] = takeWord(block().address[operand], raw_[w]);
     return true;
   }
 
  private:
-  Pack raw_ = {};
+  Pack raw_[kWords] = {};
 };
 
-ANYCCL_INLINE void writeWord(Job job, u32 first_operand, u32 offset, u32 end, u64 word) {
-  const Block& b = block();
-  ANYCCL_NO_UNROLL
-  for (u32 d = 0; d < job.destinations; d++) {
-    const u32 operand = first_operand + job.sources + d;
-    if (b.is_packet[operand]) {
-      storePack(b.address[operand], 2 * offset, toPacket(word, b.message[operand]));
-    } else {
-      storeWord(b.address[operand] + offset, smaller(end - offset, 8u), word);
-    }
+template <class Encoding>
+ANYCCL_INLINE void writeWords(typename Encoding::H hunk, u32 operand, const u64 (&words)[Encoding::kWords]) {
+  if constexpr (Encoding::kHasFlags) {
+    if (block().is_flagged[operand]) return Encoding::write(hunk, operand, words);
   }
+  const Address base = block().address[operand];
+  ANYCCL_UNROLL
+  for (u32 w = 0; w < Encoding::kWords; w++) storeWord(base, Encoding::offset(hunk, w), hunk.end, words[w]);
 }
 
-constexpr u32 kWordsInFlight = 4;
+// `Together` sources are in flight at once. False after a fault.
+template <class T, class Encoding, u32 Together>
+ANYCCL_INLINE bool reduceWords(Job job, typename Encoding::H hunk, u64 (&result)[Encoding::kWords]) {
+  constexpr u32 kWords = Encoding::kWords;
+  Accumulator<T, kWords> total(job.reduction);
+  ANYCCL_NO_UNROLL
+  for (u32 first = 0; first < job.sources; first += Together) {
+    const u32 operand = hunk.first_operand + first, sources = smaller(job.sources - first, Together);
+    Read<Encoding> reads[Together];
+    u64 words[Together][kWords] = {};
+    ANYCCL_UNROLL
+    for (u32 s = 0; s < Together; s++) {
+      if (s < sources) reads[s].begin(hunk, operand + s);
+    }
+    ANYCCL_UNROLL
+    for (u32 s = 0; s < Together; s++) {
+      if (s < sources && !reads[s].complete(hunk, operand + s, words[s])) return false;
+    }
+    // The words queue up for one copy of the arithmetic: an index would put them on the stack.
+    ANYCCL_NO_UNROLL
+    for (u32 s = 0; s < sources; s++) {
+      first + s == 0 ? total.start(words[0]) : total.fold(words[0]);
+      ANYCCL_UNROLL
+      for (u32 i = kWords; i < Together * kWords; i++)
+        words[i / kWords - 1][i % kWords] = words[i / kWords][i % kWords];
+    }
+  }
+  total.finish(result);
+  return true;
+}
 
-// With `tails_only`, skips what `foldPacks` has done.
-template <class H, class Visit>
-ANYCCL_INLINE void forEachWordHunk(Job job, bool tails_only, Visit visit) {
+// With `Together` at 1, it only copies.
+template <class T, class Encoding, u32 Together>
+ANYCCL_OUTLINED void foldWords(PackedJob packed) {
+  using H = typename Encoding::H;
+  Job job = unpack(packed);
+  const bool tails_only = !Encoding::kHasFlags && job.longest == 0;
   if (tails_only) job.longest = 1;
   forEachHunk<H>(job, [&](H hunk) {
     if (tails_only) hunk.start = hunk.end & ~15u;
-    return visit(hunk);
-  });
-}
-
-// One source: several of its words are in flight.
-ANYCCL_OUTLINED void moveWords(PackedJob packed, bool tails_only) {
-  const Job job = unpack(packed);
-  using H = Hunk<8, kWordsInFlight>;
-  forEachWordHunk<H>(job, tails_only, [&](H hunk) {
-    WordRead reads[kWordsInFlight];
-    ANYCCL_UNROLL
-    for (u32 w = 0; w < kWordsInFlight; w++) {
-      if (hunk.has(w)) reads[w].begin(hunk.first_operand, hunk.offset(w), hunk.end);
+    if (!Encoding::involvesThread(hunk)) return true;
+    u64 words[Encoding::kWords];
+    if constexpr (Together == 1) {
+      Read<Encoding> read;
+      read.begin(hunk, hunk.first_operand);
+      if (!read.complete(hunk, hunk.first_operand, words)) return false;
+    } else if (!reduceWords<T, Encoding, Together>(job, hunk, words)) {
+      return false;
     }
-    ANYCCL_UNROLL
-    for (u32 w = 0; w < kWordsInFlight; w++) {
-      if (!hunk.has(w)) break;
-      u64 word;
-      if (!reads[w].complete(hunk.first_operand, hunk.offset(w), word)) return false;
-      writeWord(job, hunk.first_operand, hunk.offset(w), hunk.end, word);
-    }
-    return true;
-  });
-}
-
-// Several sources: the same word of several is in flight.
-template <class T>
-ANYCCL_OUTLINED void foldWords(PackedJob packed, bool tails_only) {
-  const Job job = unpack(packed);
-  using H = Hunk<8, 1>;
-  forEachWordHunk<H>(job, tails_only, [&](H hunk) {
-    if (!hunk.has(0)) return true;
-    const u32 offset = hunk.offset(0);
-    Accumulator<T, 1> total;
-    u64 word[1];
     ANYCCL_NO_UNROLL
-    for (u32 first = 0; first < job.sources; first += kWordsInFlight) {
-      WordRead reads[kWordsInFlight];
-      ANYCCL_UNROLL
-      for (u32 s = 0; s < kWordsInFlight; s++) {
-        if (first + s < job.sources) reads[s].begin(hunk.first_operand + first + s, offset, hunk.end);
-      }
-      ANYCCL_UNROLL
-      for (u32 s = 0; s < kWordsInFlight; s++) {
-        if (first + s >= job.sources) break;
-        if (!reads[s].complete(hunk.first_operand + first + s, offset, word[0])) return false;
-        if (first + s == 0) {
-          total.start(word);
-        } else {
-          total.fold(job.reduction, word);
-        }
-      }
-    }
-    total.finish(word);
-    writeWord(job, hunk.first_operand, offset, hunk.end, word[0]);
+    for (u32 d = 0; d < job.destinations; d++) writeWords<Encoding>(hunk, hunk.first_operand + job.sources + d, words);
     return true;
   });
 }

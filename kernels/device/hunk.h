@@ -7,7 +7,7 @@ namespace anyccl {
 
 // What a fold loop needs besides the operands in `Block`. It fits two registers.
 struct Job {
-  // No fold is longer.
+  // No fold is longer. Zero asks for only the tails, which `foldPacks` leaves.
   u32 longest;
   u8 folds, sources, destinations;
   Reduction reduction;
@@ -29,7 +29,8 @@ struct Hunk {
   static constexpr u32 kBytes = UnitBytes * Units * kWarpSize;
   u32 first_operand, start, end;
 
-  ANYCCL_INLINE u32 offset(u32 unit) const { return start + (unit * kWarpSize + indexInWarp()) * UnitBytes; }
+  ANYCCL_INLINE static u32 place(u32 unit) { return unit * kWarpSize + indexInWarp(); }
+  ANYCCL_INLINE u32 offset(u32 unit) const { return start + place(unit) * UnitBytes; }
   ANYCCL_INLINE bool has(u32 unit) const { return offset(unit) < end; }
 };
 

@@ -1,4 +1,4 @@
-// One block's run through a chain of works: load the state, run each schedule, store the state.
+// One block's run through a chain of works: load the state, run each schedule, count the calls.
 #pragma once
 
 #include "offer.h"
@@ -6,12 +6,10 @@
 
 namespace anyccl {
 
-ANYCCL_INLINE Address sequenceOf(const Work& work, u32 channel) {
-  return work.workspace + Workspace::kSequencesAt + 4 * channel;
-}
+ANYCCL_INLINE bool isTransfer(const Work& work) { return work.first_channel != 0; }
 
-ANYCCL_INLINE Address countersOf(const Work& work, u32 peer) {
-  return work.workspace + sizeof(Workspace) + linkIndex(work.ranks, peer) * sizeof(Counters);
+ANYCCL_INLINE Address sequenceOf(const Work& work, u32 column) {
+  return work.workspace + Workspace::kSequencesAt + 4 * (work.first_sequence + column);
 }
 
 ANYCCL_INLINE Address programOf(const Work& work) {
@@ -43,6 +41,8 @@ ANYCCL_INLINE void loadWork(const Work& work, u64 first_word) {
     b.buffers[work.rank][0] = work.input;
     b.buffers[work.rank][1] = work.output;
     b.all_reachable = isReachable(work);
+    b.scalar = work.scalar_bytes != 0 ? loadBytes(work.scalar, work.scalar_bytes) : work.scalar;
+    b.format = work.format;
   }
 }
 
@@ -55,7 +55,7 @@ ANYCCL_INLINE void loadState(const Work& work) {
   const u64 team_word = loadPrivate<u64>(work.workspace + 8 * smaller(thread, kTeamWords - 1));
   const Counters counters = bitCast<Counters>(loadPrivate<u64>(countersOf(work, peer)));
   u32 credit = 0, fault = 0, sequence = 0;
-  if (thread < work.ranks) credit = loadRelaxed<u32>(mailboxIn(work.inbox, work.ranks, peer) + Mailbox::kCreditAt);
+  if (thread < work.ranks) credit = loadRelaxed<u32>(mailboxIn(work.inbox, work, peer) + Mailbox::kCreditAt);
   if (thread == 0) {
     fault = loadRelaxed<u32>(work.inbox + InboxHead::kFaultAt);
     sequence = fetchAddPrivate(sequenceOf(work, blockX()), 1);
@@ -69,6 +69,7 @@ ANYCCL_INLINE void loadState(const Work& work) {
   }
   if (thread == 0) {
     b.rank = work.rank;
+    b.ranks = work.ranks;
     b.inbox = work.inbox;
     b.misaligned_in = b.has_tail_in = b.fault_in_open = b.fault_in_fold = 0;
     b.sequence = sequence;
@@ -77,15 +78,12 @@ ANYCCL_INLINE void loadState(const Work& work) {
   loadWork(work, first_word);
 }
 
-ANYCCL_INLINE void storeState(const Work& work, u32 calls) {
+ANYCCL_INLINE void countCalls(const Work& work, u32 calls) {
   const Block& b = block();
   const u32 thread = threadIndex();
-  if (thread < work.ranks) {
-    storePrivate<u64>(countersOf(work, thread), bitCast<u64>(Counters{b.sent[thread], b.received[thread]}));
-  }
   if (thread == 0) storePrivate<u32>(sequenceOf(work, blockX()), b.sequence + 2 * calls);
   // Channels that have no block in this launch count its calls too.
-  if (blockX() == 0 && thread >= work.columns && thread < b.team.channels) {
+  if (!isTransfer(work) && blockX() == 0 && thread >= work.columns && thread < b.team.channels) {
     fetchAddPrivate(sequenceOf(work, thread), 2 * calls);
   }
 }
@@ -95,21 +93,30 @@ ANYCCL_INLINE u32 runSchedule(const Work& work, bool direct, Cursor& cursor) {
   const Block& b = block();
   const u32 start = direct ? bitCast<LaneHead>(b.program[0]).direct : 1;
   const ScheduleHead head = bitCast<ScheduleHead>(b.program[start]);
-  const u32 full_tile = direct ? work.direct_tile_bytes : work.staged_tile_bytes;
   const u64 share = direct ? work.direct.share_bytes : work.staged.share_bytes;
   cursor.chunk_bytes = direct ? work.direct.chunk_bytes : work.staged.chunk_bytes;
+  cursor.tiling = bitCast<Tiling>(b.program[start + 1]);
   cursor.protocol = head.protocol;
-  cursor.tile_start = smaller(blockX() / work.lanes * share, cursor.chunk_bytes);
-  const u64 end = smaller(cursor.tile_start + share, cursor.chunk_bytes);
+  const u64 full_tile = cursor.tiling.tile_bytes;
+  const u64 share_start = smaller(blockX() / work.lanes * share, cursor.chunk_bytes);
+  const u64 bytes = smaller(share, cursor.chunk_bytes - share_start);
+  // An empty share has a tile too.
+  const u64 tiled_bytes = larger<u64>(bytes, 1), end = tiled_bytes + head.lag * full_tile;
 
-  // The closing steps follow the last tile in the same loop, so that the step is compiled once.
-  for (bool last = false; !last; cursor.tile_start += full_tile) {
-    last = end - cursor.tile_start <= full_tile;
-    cursor.tile_bytes = last ? u32(end - cursor.tile_start) : full_tile;
-    u32 at = start + 1;
+  // The closing steps follow the last turn in the same loop, so that the step is compiled once.
+  for (u64 front = 0; front < end; front += full_tile) {
+    u32 at = start + 2;
     ANYCCL_NO_UNROLL
-    for (u32 steps = head.tiled_steps + (last ? head.closing_steps : 0); steps > 0; steps--) {
-      if (u32 fault = runStep(work, cursor, at)) return fault;
+    for (u32 steps = head.tiled_steps + (end - front <= full_tile ? head.closing_steps : 0); steps > 0; steps--) {
+      const Step step = bitCast<Step>(b.program[at]);
+      // Before the step's first tile, this wraps.
+      const u64 offset = front - step.lag * full_tile;
+      if (offset < tiled_bytes) {
+        cursor.tile_start = share_start + offset;
+        cursor.tile_bytes = u32(smaller(bytes - offset, full_tile));
+        if (u32 fault = runStep(work, cursor, step, at + 1)) return fault;
+      }
+      at += 1 + operandsOf(step);
     }
   }
   return 0;
@@ -118,7 +125,7 @@ ANYCCL_INLINE u32 runSchedule(const Work& work, bool direct, Cursor& cursor) {
 // False after a fault.
 ANYCCL_INLINE bool runWork(const Work& work, u32 call, Cursor& cursor) {
   const Block& b = block();
-  cursor.fingerprint = work.fingerprint + (b.sequence / 2 + call) * 0x9e3779b1u;
+  cursor.fingerprint = work.fingerprint + (isTransfer(work) ? 0 : (b.sequence + 2 * call) * 0x9e3779b1u);
   const bool offers = bitCast<LaneHead>(b.program[0]).direct != 0;
   u32 fault = b.fault_at_entry;
   if (fault == 0 && offers) fault = exchangeOffers(work, cursor.fingerprint);
@@ -150,7 +157,7 @@ ANYCCL_INLINE void runRow(const Batch& batch) {
     loadWork(batch.works[index], peekProgramWord(batch.works[index], threadIndex()));
     blockBarrier();
   }
-  storeState(first, calls);
+  countCalls(first, calls);
 }
 
 }  // namespace anyccl

@@ -1,20 +1,38 @@
 // The ordered stream of messages to and from one peer, on this block's channel. One thread at a time works each
-// direction. Messages are numbered from 1.
+// direction. Messages are numbered, and the numbers wrap.
 #pragma once
 
 #include "fault.h"
 
 namespace anyccl {
 
-ANYCCL_INLINE u32 linkIndex(u32 ranks, u32 peer) { return blockX() * ranks + peer; }
+// Marks a packet or a line as part of a message.
+ANYCCL_INLINE u64 flagOf(u32 message) { return u64(message) << 32; }
 
-ANYCCL_INLINE Address mailboxIn(Address inbox, u32 ranks, u32 writer) {
-  return inbox + sizeof(InboxHead) + linkIndex(ranks, writer) * sizeof(Mailbox);
+ANYCCL_INLINE u32 channelOf(const Work& work) { return work.first_channel + blockX(); }
+
+ANYCCL_INLINE Address mailboxIn(Address inbox, const Work& work, u32 writer) {
+  return inbox + sizeof(InboxHead) + (channelOf(work) * work.ranks + writer) * sizeof(Mailbox);
+}
+
+ANYCCL_INLINE Address countersOf(const Work& work, u32 peer) {
+  return work.workspace + sizeof(Workspace) + (channelOf(work) * work.ranks + peer) * sizeof(Counters);
 }
 
 class Link {
  public:
-  ANYCCL_INLINE Link(const Work& work, u32 peer) : rank_(work.rank), ranks_(work.ranks), peer_(peer) {}
+  ANYCCL_INLINE Link(const Work& work, u32 peer) : work_(work), rank_(work.rank), peer_(peer) {}
+
+  ANYCCL_INLINE u32 nextIn() const { return block().received[peer_] + 1; }
+  ANYCCL_INLINE u32 nextOut() const { return block().sent[peer_] + 1; }
+
+  // Both write through, since blocks that share a channel must not store each other's counters.
+  ANYCCL_INLINE void countIn(u32 message) const {
+    storePrivate<u32>(countersOf(work_, peer_) + Counters::kReceivedAt, block().received[peer_] = message);
+  }
+  ANYCCL_INLINE void countOut(u32 message) const {
+    storePrivate<u32>(countersOf(work_, peer_) + Counters::kSentAt, block().sent[peer_] = message);
+  }
 
   ANYCCL_INLINE Address noticeIn(u32 message) const { return notice(rank_, peer_, message); }
   ANYCCL_INLINE Address noticeOut(u32 message) const { return notice(peer_, rank_, message); }
@@ -29,6 +47,7 @@ class Link {
       if (message - credit <= kSlots) break;
       if (u32 fault = patience.spend(peer_)) return fault;
     }
+    if ((message + kSlots) % (1u << 31) < kSlots) sweep(message);
     return 0;
   }
 
@@ -50,23 +69,34 @@ class Link {
   }
 
  private:
+  // A flag that short messages leave untouched could come to look fresh. So twice in each lap of the counter, whatever
+  // the protocol of the message, its sender stamps all of the slot's flags as used.
+  ANYCCL_INLINE void sweep(u32 message) const {
+    const Team& team = block().team;
+    const Address start = slotOut(message, Protocol::Simple);
+    ANYCCL_NO_UNROLL
+    for (u32 at = team.ll_at; at < team.slot_bytes; at += 8) storeRelaxed<u64>(start + at, flagOf(message - kSlots));
+    fenceRelease();
+  }
+
   ANYCCL_INLINE Address mailbox(u32 owner, u32 writer) const {
-    return mailboxIn(block().team.inboxes[owner], ranks_, writer);
+    return mailboxIn(block().team.inboxes[owner], work_, writer);
   }
 
   ANYCCL_INLINE Address notice(u32 owner, u32 writer, u32 message) const {
     return mailbox(owner, writer) + message % kSlots * sizeof(Notice);
   }
 
-  // Each protocol has slots of its own, or one's data could pass for another's flags.
-  ANYCCL_INLINE static Address slot(u32 owner, u32 writer, u32 message, Protocol protocol) {
+  // Each protocol has room of its own, or one's data could pass for another's flags.
+  ANYCCL_INLINE Address slot(u32 owner, u32 writer, u32 message, Protocol protocol) const {
     const Team& team = block().team;
-    const u32 fifo = (writer - (writer > owner)) * team.channels + blockX();
-    const u32 pair = (fifo * kSlots + message % kSlots) * (team.simple_slot_bytes + team.ll_slot_bytes);
-    return team.inboxes[owner] + team.fifos + pair + (protocol == Protocol::Ll ? team.simple_slot_bytes : 0);
+    const u32 fifo = channelOf(work_) * (work_.ranks - 1) + writer - (writer > owner);
+    const u32 room = protocol == Protocol::Simple ? 0 : protocol == Protocol::Ll ? team.ll_at : team.ll128_at;
+    return team.inboxes[owner] + (team.fifos + (fifo * kSlots + message % kSlots) * team.slot_bytes + room);
   }
 
-  u32 rank_, ranks_, peer_;
+  const Work& work_;
+  u32 rank_, peer_;
 };
 
 }  // namespace anyccl

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "link.h"
-#include "packet.h"
 
 namespace anyccl {
 
@@ -20,9 +19,8 @@ ANYCCL_INLINE Address translate(const Work& work, u32 table, Address address, u3
 ANYCCL_INLINE u32 exchangeOffer(const Work& work, u32 fingerprint, u32 peer) {
   Block& b = block();
   const Link link(work, peer);
-  const u32 out = ++b.sent[peer], in = ++b.received[peer];
+  const u32 out = link.nextOut(), in = link.nextIn();
   if (u32 fault = link.awaitRoom(out)) return fault;
-  if (isDueForSweep(out)) sweep(link.slotOut(out, Protocol::Ll), out);
   const Address ours = link.noticeOut(out) + Notice::kBuffersAt, theirs = link.noticeIn(in) + Notice::kBuffersAt;
   storeRelaxed<u64>(ours, translate(work, work.translations[0], work.input, peer));
   storeRelaxed<u64>(ours + 8, translate(work, work.translations[1], work.output, peer));
@@ -30,6 +28,8 @@ ANYCCL_INLINE u32 exchangeOffer(const Work& work, u32 fingerprint, u32 peer) {
   storeRelaxed<u32>(insideFlag(work.rank), 1);
   fenceSequential();
   link.post(out, fingerprint);
+  link.countOut(out);
+  link.countIn(in);
 
   if (u32 fault = link.awaitNotice(in, fingerprint)) return fault;
   fenceAcquire();

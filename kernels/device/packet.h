@@ -1,29 +1,50 @@
 // The LL encoding: 8 bytes of data become 16, with the message's number in each indivisible half.
 #pragma once
 
-#include "block.h"
+#include "link.h"
+#include "word.h"
 
 namespace anyccl {
 
-ANYCCL_INLINE Pack toPacket(u64 word, u32 message) {
-  const u64 flag = u64(message) << 32;
-  return {flag | u32(word), flag | word >> 32};
-}
+template <u32 Words>
+struct Packets : Plain<Words> {
+  using H = Hunk<8, Words>;
+  static constexpr bool kHasFlags = true;
 
-ANYCCL_INLINE bool hasArrived(Pack packet, u32 message) {
-  return packet.low >> 32 == message && packet.high >> 32 == message;
-}
+  ANYCCL_INLINE static void request(H hunk, u32 operand, Pack (&packets)[Words]) {
+    ANYCCL_UNROLL
+    for (u32 w = 0; w < Words; w++) {
+      if (hunk.has(w)) packets[w] = loadPack(block().address[operand], 2 * hunk.offset(w));
+    }
+  }
 
-ANYCCL_INLINE u64 fromPacket(Pack packet) { return u32(packet.low) | packet.high << 32; }
+  // False after a fault.
+  ANYCCL_INLINE static bool await(H hunk, u32 operand, const Pack (&packets)[Words], u64 (&words)[Words]) {
+    Block& b = block();
+    const u32 message = b.message[operand];
+    ANYCCL_UNROLL
+    for (u32 w = 0; w < Words; w++) {
+      Pack packet = packets[w];  // Polling into the array would keep it on the stack.
+      for (Patience patience; hunk.has(w) && (packet.low >> 32 != message || packet.high >> 32 != message);) {
+        if (u32 fault = patience.spend(b.peer[operand])) {
+          b.fault_in_fold = fault;
+          return false;
+        }
+        packet = loadPack(b.address[operand], 2 * hunk.offset(w));
+      }
+      words[w] = u32(packet.low) | packet.high << 32;
+    }
+    return true;
+  }
 
-// Message numbers wrap, so a packet that short messages leave untouched could come to look fresh. Twice in each lap
-// of the counter, whatever the protocol of the message, its sender stamps the whole LL slot as used.
-ANYCCL_INLINE bool isDueForSweep(u32 message) { return (message + kSlots) % (1u << 31) < kSlots; }
-
-ANYCCL_INLINE void sweep(Address slot, u32 message) {
-  ANYCCL_NO_UNROLL
-  for (u32 at = 0; at < block().team.ll_slot_bytes; at += 8) storeRelaxed<u64>(slot + at, u64(message - kSlots) << 32);
-  fenceRelease();
-}
+  ANYCCL_INLINE static void write(H hunk, u32 operand, const u64 (&words)[Words]) {
+    const Address base = block().address[operand];
+    const u64 flag = flagOf(block().message[operand]);
+    ANYCCL_UNROLL
+    for (u32 w = 0; w < Words; w++) {
+      if (hunk.has(w)) storePack(base, 2 * hunk.offset(w), {flag | u32(words[w]), flag | words[w] >> 32});
+    }
+  }
+};
 
 }  // namespace anyccl

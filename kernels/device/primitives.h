@@ -6,32 +6,30 @@
 
 namespace anyccl {
 
-class Primitives {
- public:
-  ANYCCL_INLINE Primitives(Job job, DataType type, bool in_packs, bool has_tail)
-      : job_(bitCast<PackedJob>(job)), type_(type), in_packs_(in_packs), has_tail_(has_tail) {}
+enum class Sources : u8 { None, One, Pair, Many };
 
+struct Primitives {
   // output <- input
-  ANYCCL_INLINE void copy() const { move(); }
+  ANYCCL_INLINE static Sources copy() { return Sources::One; }
   // FIFO <- input
-  ANYCCL_INLINE void send() const { move(); }
+  ANYCCL_INLINE static Sources send() { return Sources::One; }
   // output <- FIFO
-  ANYCCL_INLINE void recv() const { move(); }
+  ANYCCL_INLINE static Sources recv() { return Sources::One; }
   // output, FIFO <- FIFO
-  ANYCCL_INLINE void recvCopySend() const { move(); }
+  ANYCCL_INLINE static Sources recvCopySend() { return Sources::One; }
   // FIFO <- FIFO + input
-  ANYCCL_INLINE void recvReduceSend() const { reduce(true); }
+  ANYCCL_INLINE static Sources recvReduceSend() { return Sources::Pair; }
   // output, FIFO <- FIFO + input
-  ANYCCL_INLINE void recvReduceCopySend() const { reduce(true); }
+  ANYCCL_INLINE static Sources recvReduceCopySend() { return Sources::Pair; }
   // output, the next rank's output <- FIFO + input
-  ANYCCL_INLINE void directRecvReduceCopySend() const { reduce(true); }
+  ANYCCL_INLINE static Sources directRecvReduceCopySend() { return Sources::Pair; }
   // the next rank's output <- output, which the previous rank wrote
-  ANYCCL_INLINE void directRecvCopySend() const { move(); }
+  ANYCCL_INLINE static Sources directRecvCopySend() { return Sources::One; }
   // The previous rank wrote the output, and its notice has arrived.
-  ANYCCL_INLINE void directRecv() const {}
+  ANYCCL_INLINE static Sources directRecv() { return Sources::None; }
 
-  ANYCCL_INLINE void run(Form form) const {
-    switch (form) {
+  ANYCCL_INLINE static Sources of(Step step) {
+    switch (step.form) {
       case Form::Copy:
         return copy();
       case Form::Send:
@@ -51,28 +49,31 @@ class Primitives {
       case Form::DirectRecv:
         return directRecv();
       case Form::Move:
-        return move();
+        return Sources::One;
       case Form::Reduce:
-        return reduce(bitCast<Job>(job_).sources == 2);
+        return step.sources == 2 ? Sources::Pair : Sources::Many;
       case Form::Synchronize:
-        return;
+        break;
     }
+    return Sources::None;
   }
-
- private:
-  ANYCCL_INLINE void move() const {
-    if (in_packs_) foldPacks<Raw, 1>(job_);
-    if (!in_packs_ || has_tail_) moveWords(job_, in_packs_);
-  }
-
-  ANYCCL_INLINE void reduce(bool pair) const {
-    if (in_packs_) reducePacks(type_, pair, job_);
-    if (!in_packs_ || has_tail_) reduceWords(type_, job_, in_packs_);
-  }
-
-  PackedJob job_;
-  DataType type_;
-  bool in_packs_, has_tail_;
 };
+
+// `loop` is for words, or for `Packs`, which leave a tail if a fold is not a whole number of them.
+ANYCCL_INLINE void runFolds(const Work& work, Step step, u32 longest, Loop loop, bool has_tail) {
+  const Sources sources = Primitives::of(step);
+  if (sources == Sources::None) return;
+  if (loop == Loop::Packs && sources == Sources::Pair) loop = Loop::PairOfPacks;
+  Job job{longest, step.folds, step.sources, step.destinations, step.scales ? work.scaling : work.reduction};
+  ANYCCL_NO_UNROLL
+  for (;; loop = Loop::Words, job.longest = 0) {
+    if (sources == Sources::One && !step.scales) {
+      runMove(loop, bitCast<PackedJob>(job));
+    } else {
+      runReduce(work.family, loop, bitCast<PackedJob>(job));
+    }
+    if (loop < Loop::Packs || !has_tail) return;
+  }
+}
 
 }  // namespace anyccl

@@ -2,16 +2,22 @@
 //!
 //! A rank's *inbox* is the memory that its peers write. It holds an [`InboxHead`], then a [`Mailbox`] for each
 //! channel and peer, then the FIFO slots. Its *workspace* is private device memory: a [`Workspace`], then a
-//! [`Counters`] for each channel and peer, the translation tables, and the programs.
+//! [`Counters`] for each channel and peer, the translation tables, the programs, and each channel's scratch.
+//! The channels of transfers follow those of the collectives, and have no scratch.
 
 crate::declare::shared! {
     constants {
         MAX_RANKS = 64;
+        /// For collectives.
         MAX_CHANNELS = 64;
+        MAX_TRANSFER_CHANNELS = 8;
         /// Messages that a FIFO holds.
         SLOTS = 2;
+        /// Of LL128: data, and then a flag.
+        LINE_BYTES = 128;
+        LINE_DATA_BYTES = 120;
         /// As many as fit the 4 KiB that every driver allows for kernel parameters.
-        MAX_WORKS = 39;
+        MAX_WORKS = 36;
         /// Of one lane, in 8-byte words.
         MAX_PROGRAM_WORDS = 2048;
         MAX_OPERANDS = 256;
@@ -27,9 +33,12 @@ crate::declare::shared! {
     }
 
     enums {
-        DataType { I32, I64, F16, F32, F64, Bf16, }
-        Reduction { Sum, Prod, Max, Min, }
-        Protocol { Simple, Ll, }
+        /// The data types that share their fold loops.
+        Family { Int8, Int32, Int64, Fp8, F16, Bf16, F32, F64, }
+        /// Tells the members of a family apart.
+        Format { Signed, Unsigned, E4M3, E5M2, E4M3Fnuz, E5M2Fnuz, }
+        Reduction { Sum, Prod, Max, Min, Mean, Scale, }
+        Protocol { Simple, Ll, Ll128, }
 
         /// The named forms of a step.
         Form {
@@ -50,15 +59,26 @@ crate::declare::shared! {
             Synchronize,
         }
 
+        /// Memory comes before messages.
         Role {
             /// A chunk of a rank's input.
             Input,
             /// A chunk of a rank's output.
             Output,
+            Scratch,
             FifoIn,
             FifoOut,
             Wait,
             Signal,
+        }
+
+        /// What an operand's thread finds out for the whole fold.
+        Duty {
+            None,
+            /// The fold's length.
+            Measure,
+            /// Likewise, but that is zero if the next operand, to which this one is copied, is the same memory.
+            MeasureCopy,
         }
     }
 
@@ -71,37 +91,49 @@ crate::declare::shared! {
             present: u8,
         }
 
-        /// Followed by its steps.
+        /// Followed by a [`Tiling`] and the steps.
         ScheduleHead {
             tiled_steps: u16,
             closing_steps: u16,
             protocol: Protocol,
-            unused: [u8; 2],
+            /// The greatest of any step, which the closing steps have too.
+            lag: u8,
+            unused: u8,
             present: u8,
+        }
+
+        Tiling {
+            tile_bytes: u32,
+            /// From one part of a message to the next, in its slot.
+            part_bytes: u32,
         }
 
         /// Followed by its operands: each fold's sources and destinations, then the waits and signals.
         Step {
-            operands: u16,
+            /// How many of its operands are waits and signals.
+            tokens: u8,
             form: Form,
             folds: u8,
             /// Of each fold.
             sources: u8,
             destinations: u8,
-            unused: u8,
+            lag: u8,
+            scales: u8,
             present: u8,
         }
 
         Operand {
-            /// For a FIFO, the chunk that is as long as its message.
-            chunk: u16,
+            /// Of a buffer or of scratch.
+            chunk: u8,
             role: Role,
             /// The owner of the chunk, or the other end of the link.
             rank: u8,
+            /// Of a message. Part 0 stands for the whole.
+            part: u8,
             fold: u8,
-            /// Nonzero in the one operand that decides its fold's length.
-            measures: u8,
-            unused: u8,
+            /// The chunk whose length the fold has.
+            extent: u8,
+            duty: Duty,
             present: u8,
         }
 
@@ -122,26 +154,33 @@ crate::declare::shared! {
             bytes: u64,
             staged: Binding,
             direct: Binding,
-            staged_tile_bytes: u32,
-            direct_tile_bytes: u32,
+            /// For `scaling`. For the mean of integers it is `u64::MAX / ranks`.
+            scalar: u64,
             fingerprint: u32,
             /// Offset in the workspace of lane 0's program. The others follow at equal distances.
             program: u32,
             lane_words: u16,
             /// For input and output: the table that translates its address for each peer.
             translations: [u16; 2],
+            /// Block `x` has the sequence and the channel `x` places after these. Both are zero for a collective.
+            first_sequence: u16,
+            first_channel: u8,
             lanes: u8,
             /// Lanes times replicas.
             blocks: u8,
             rank: u8,
             ranks: u8,
-            data_type: DataType,
+            family: Family,
+            format: Format,
             reduction: Reduction,
+            scaling: Reduction,
+            /// If nonzero, `scalar` is the address of an element of this size.
+            scalar_bytes: u8,
             /// The work that the same blocks do next, or zero.
             next: u8,
             /// In the first work of a row: the most blocks that any of its works has.
             columns: u8,
-            unused: [u8; 2],
+            unused: [u8; 4],
         }
 
         /// The parameter of `anyccl_run`. Row `y` of the grid starts with work `y`.
@@ -158,17 +197,23 @@ crate::declare::shared! {
             /// Added to the address of a program word, gives its original in pinned host memory.
             program_mirror: u64,
             translations: u64,
-            /// Offset in an inbox of the first FIFO. Each has its Simple slots and then its LL slots.
-            fifos: u32,
+            scratch: u64,
+            /// Of one channel.
+            scratch_bytes: u32,
+            /// For collectives.
             channels: u32,
-            simple_slot_bytes: u32,
-            ll_slot_bytes: u32,
+            /// Offset in an inbox of the first FIFO's first slot.
+            fifos: u32,
+            slot_bytes: u32,
+            /// Where a slot's room for these protocols starts. Simple's comes first.
+            ll_at: u32,
+            ll128_at: u32,
         }
 
         Workspace {
             team: Team,
-            /// For each channel, twice the number of calls so far; odd while a launch is using it.
-            sequences: [u32; MAX_CHANNELS],
+            /// For each channel of each track, twice the number of calls so far; odd while a launch is using it.
+            sequences: [u32; MAX_CHANNELS + 2 * MAX_RANKS * MAX_TRANSFER_CHANNELS],
         }
 
         /// Messages so far, in each direction of a link.

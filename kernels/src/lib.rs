@@ -13,6 +13,7 @@ macro_rules! sources {
 }
 
 const SOURCES: &[(&str, &str)] = &sources![
+    "accumulator.h",
     "base.h",
     "block.h",
     "dispatch.h",
@@ -20,14 +21,17 @@ const SOURCES: &[(&str, &str)] = &sources![
     "fault.h",
     "fold_packs.h",
     "fold_words.h",
+    "fp8.h",
     "hunk.h",
     "kernels.cc",
     "lane.h",
+    "line.h",
     "link.h",
     "offer.h",
     "packet.h",
     "primitives.h",
-    "step.h"
+    "step.h",
+    "word.h"
 ];
 
 /// Writes the device source into `folder` and returns its translation unit, which also needs a `vendor.h`.

@@ -32,6 +32,8 @@ struct Intrinsics {
   void (*barrier)(u64 site);
   Words (*load)(Access);
   void (*store)(Access, Words);
+  Words (*loadLine)(Access);
+  void (*storeLine)(Access, Words, bool is_wanted);
   u32 (*fetchAdd)(Access, u32);
   void (*release)();
   void (*pause)();
@@ -115,6 +117,15 @@ inline void blockBarrier(u64 site = VGPU_SITE) { vgpu::driver->barrier(site); }
 
 inline Pack loadPack(Address base, u32 offset) { return vgpu::load<Pack>(base + offset, false); }
 inline void storePack(Address base, u32 offset, Pack pack) { vgpu::store(base + offset, pack, false); }
+
+inline Pack loadLine(Address base, u32 offset) {
+  const vgpu::Words words = vgpu::driver->loadLine({base + offset, 16, false});
+  return {words.low, words.high};
+}
+
+inline void storeLine(Address base, u32 offset, Pack pack, bool is_wanted) {
+  vgpu::driver->storeLine({base + offset, 16, false}, {pack.low, pack.high}, is_wanted);
+}
 
 template <class T>
 T loadRelaxed(Address address) {

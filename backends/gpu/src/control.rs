@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use anyccl_core::device::Control;
 use anyccl_core::{Fault, FaultKind, Result, SharedMemory};
-use anyccl_kernels::abi::{self, MAX_RANKS, Status};
+use anyccl_kernels::abi::{self, Counters, InboxHead, MAX_RANKS, Mailbox, SLOTS, Status};
+use bytemuck::Zeroable;
 
 use crate::Gpu;
 use crate::driver::Address;
@@ -53,12 +54,29 @@ impl GpuControl {
             status: self.pinned.device_address,
             program_mirror: (self.pinned.device_address + PROGRAMS_AT as u64).wrapping_sub(programs),
             translations: self.workspace() + self.layout.translations_at() as u64,
-            fifos: self.layout.fifos_at() as u32,
+            scratch: self.workspace() + self.layout.scratch_at() as u64,
+            scratch_bytes: self.layout.scratch_bytes() as u32,
             channels: self.layout.channels as u32,
-            simple_slot_bytes: self.layout.simple_slot_bytes as u32,
-            ll_slot_bytes: self.layout.ll_slot_bytes as u32,
+            fifos: self.layout.fifos_at() as u32,
+            slot_bytes: self.layout.slot_bytes() as u32,
+            ll_at: self.layout.simple_room as u32,
+            ll128_at: (self.layout.simple_room + self.layout.ll_room) as u32,
         };
         self.write_workspace(offset_of!(abi::Workspace, team), bytemuck::bytes_of(&team))
+    }
+
+    /// Makes it seem that every link has carried so many messages, and every track so many calls.
+    pub fn start_counting_at(&self, count: u32, inbox: Address) -> Result<()> {
+        // Zeroed flags would pass for those of message 0, unless the messages that sweep them come first.
+        let count = count.min(u32::MAX - SLOTS as u32);
+        let sequences = abi::Workspace::zeroed().sequences.map(|_| count.wrapping_mul(2));
+        self.write_workspace(offset_of!(abi::Workspace, sequences), bytemuck::cast_slice(&sequences))?;
+        let counters = vec![Counters { sent: count, received: count }; self.layout.links()];
+        self.write_workspace(size_of::<abi::Workspace>(), bytemuck::cast_slice(&counters))?;
+        let mailboxes = vec![Mailbox { credit: count, ..Zeroable::zeroed() }; self.layout.links()];
+        let to = inbox + size_of::<InboxHead>() as u64;
+        // SAFETY: the inbox has these mailboxes there, and no peer knows of it yet.
+        unsafe { self.gpu.copy(to, mailboxes.as_ptr() as Address, size_of_val(&*mailboxes)) }
     }
 
     /// The originals of the programs, which kernels fetch when they first need them.

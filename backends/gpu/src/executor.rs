@@ -1,29 +1,30 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
 
-use anyccl_core::device::{Executor, Export, Placement, Row, Work};
-use anyccl_core::schedule::{Binding, Plan, Schedule};
-use anyccl_core::{DataType, Error, Op, Result, Roster, SharedMemory, Team, Tuning};
-use anyccl_kernels::abi::{self, MAX_RANKS, Probe, UNREACHABLE};
+use anyccl_core::device::{Executor, Export, Placement, Row, Track, Work};
+use anyccl_core::schedule::{Binding, Plan};
+use anyccl_core::{DataType, Error, Reduction, Result, Roster, Scalar, SharedMemory, Team, Tuning};
+use anyccl_kernels::abi::{self, Family, Format, MAX_CHANNELS, MAX_RANKS, MAX_TRANSFER_CHANNELS, Probe, UNREACHABLE};
 use bytemuck::Zeroable;
 
 use crate::control::GpuControl;
 use crate::driver::{Address, Coherence, Memory};
 use crate::import::Imported;
 use crate::launch::{self, Order};
-use crate::layout::Layout;
+use crate::layout::{self, Layout};
 use crate::memory::{Allocation, Pinned};
+use crate::packing::Packer;
 use crate::retire::{self, Entanglement, Retiring};
 use crate::{Gpu, lease, program};
-
-/// With no FIFO to fit, a tile only has to keep its offsets within 32 bits.
-const UNBUFFERED_TILE_BYTES: usize = 1 << 30;
 
 pub struct GpuExecutor {
     /// First, so that it waits for the kernels before their memory goes.
     pub(crate) order: Order,
     pub(crate) gpu: Gpu,
     pub(crate) team: Team,
+    /// How many of the team's ranks are on this GPU.
+    pub(crate) sharing: usize,
+    pub(crate) packer: Packer,
     placement: Placement,
     layout: Layout,
     control: Arc<GpuControl>,
@@ -39,8 +40,6 @@ struct Loaded {
     offset: u32,
     lanes: u8,
     lane_words: u16,
-    staged_tile_bytes: u32,
-    direct_tile_bytes: u32,
 }
 
 impl GpuExecutor {
@@ -70,6 +69,8 @@ impl GpuExecutor {
             order: Order::new(gpu)?,
             gpu,
             team: team.clone(),
+            sharing: layout::sharing(team, team.rank),
+            packer: Packer::default(),
             placement,
             layout,
             control: Arc::new(GpuControl::new(gpu, team.rank, layout)?),
@@ -78,6 +79,9 @@ impl GpuExecutor {
             used_program_words: 0,
             _entanglement: entanglement,
         };
+        if team.config().first_count != 0 {
+            executor.control.start_counting_at(team.config().first_count, executor.inbox)?;
+        }
         Ok((executor, export))
     }
 
@@ -108,12 +112,31 @@ impl GpuExecutor {
         Ok(address)
     }
 
+    pub(crate) fn blocks(&self, work: &Work) -> usize {
+        usize::from(self.programs[work.task.program].lanes) * work.task.replicas
+    }
+
     /// The kernel's form of a work, not yet chained to others.
     pub(crate) fn encode(&self, work: &Work) -> abi::Work {
         let (task, program) = (&work.task, &self.programs[work.task.program]);
         let binding = |binding: Binding| abi::Binding {
             chunk_bytes: binding.chunk_bytes as u64,
             share_bytes: binding.share_bytes as u64,
+        };
+        let (ranks, data_type) = (self.team.ranks(), task.shape.data_type);
+        let (family, format) = family_and_format(data_type);
+        let (scalar, scalar_bytes) = match work.scalar {
+            Scalar::Bits(_) if task.scaling == Reduction::Mean && data_type.is_integer() => {
+                (u64::MAX / ranks as u64, 0)
+            }
+            Scalar::Bits(bits) => (bits, 0),
+            Scalar::At(address) => (address as u64, data_type.bytes() as u8),
+        };
+        let transfer = |track: usize| (MAX_CHANNELS + track * MAX_TRANSFER_CHANNELS, self.layout.channels);
+        let (first_sequence, first_channel) = match task.track {
+            Track::Collectives => (0, 0),
+            Track::Send(peer) => transfer(2 * peer),
+            Track::Recv(peer) => transfer(2 * peer + 1),
         };
         abi::Work {
             workspace: self.control.workspace(),
@@ -123,18 +146,22 @@ impl GpuExecutor {
             bytes: task.bytes as u64,
             staged: binding(task.staged),
             direct: binding(task.direct.unwrap_or_default()),
-            staged_tile_bytes: program.staged_tile_bytes,
-            direct_tile_bytes: program.direct_tile_bytes,
+            scalar,
             fingerprint: task.fingerprint,
             program: program.offset,
             lane_words: program.lane_words,
             translations: work.translations.unwrap_or([UNREACHABLE as u16; 2]),
+            first_sequence: first_sequence as u16,
+            first_channel: first_channel as u8,
             lanes: program.lanes,
-            blocks: program.lanes * task.replicas as u8,
+            blocks: self.blocks(work) as u8,
             rank: self.team.rank as u8,
-            ranks: self.team.ranks() as u8,
-            data_type: data_type(task.shape.data_type),
-            reduction: reduction(task.shape.op),
+            ranks: ranks as u8,
+            family,
+            format,
+            reduction: reduction(task.reduction),
+            scaling: reduction(task.scaling),
+            scalar_bytes,
             ..Zeroable::zeroed()
         }
     }
@@ -174,20 +201,14 @@ impl Executor for GpuExecutor {
     }
 
     fn load(&mut self, plan: &Plan) -> Result<usize> {
-        let program = program::encode(plan, self.team.rank)?;
+        let program = program::encode(plan, self.team.rank, &self.layout)?;
         let room = self.control.program_words()[self.used_program_words..].get(..program.words.len());
         let room = room.ok_or_else(|| Error::InvalidUsage("the communicator has no room for more schedules".into()))?;
         room.iter().zip(&program.words).for_each(|(place, &word)| place.store(word, Release));
-        let tile_bytes = |schedule: &Schedule| {
-            (if schedule.uses_fifos() { self.layout.tile_bytes(schedule.protocol) } else { UNBUFFERED_TILE_BYTES })
-                as u32
-        };
         self.programs.push(Loaded {
             offset: (self.layout.programs_at() + 8 * self.used_program_words) as u32,
             lanes: plan.staged.lanes.len() as u8,
             lane_words: program.lane_words as u16,
-            staged_tile_bytes: tile_bytes(&plan.staged),
-            direct_tile_bytes: plan.direct.as_ref().map_or(0, tile_bytes),
         });
         self.used_program_words += program.words.len();
         Ok(self.programs.len() - 1)
@@ -199,22 +220,32 @@ impl Executor for GpuExecutor {
     }
 }
 
-fn data_type(data_type: DataType) -> abi::DataType {
+fn family_and_format(data_type: DataType) -> (Family, Format) {
     match data_type {
-        DataType::I32 => abi::DataType::I32,
-        DataType::I64 => abi::DataType::I64,
-        DataType::F16 => abi::DataType::F16,
-        DataType::F32 => abi::DataType::F32,
-        DataType::F64 => abi::DataType::F64,
-        DataType::Bf16 => abi::DataType::Bf16,
+        DataType::I8 => (Family::Int8, Format::Signed),
+        DataType::U8 => (Family::Int8, Format::Unsigned),
+        DataType::I32 => (Family::Int32, Format::Signed),
+        DataType::U32 => (Family::Int32, Format::Unsigned),
+        DataType::I64 => (Family::Int64, Format::Signed),
+        DataType::U64 => (Family::Int64, Format::Unsigned),
+        DataType::F16 => (Family::F16, Format::Signed),
+        DataType::F32 => (Family::F32, Format::Signed),
+        DataType::F64 => (Family::F64, Format::Signed),
+        DataType::Bf16 => (Family::Bf16, Format::Signed),
+        DataType::E4M3 => (Family::Fp8, Format::E4M3),
+        DataType::E5M2 => (Family::Fp8, Format::E5M2),
+        DataType::E4M3Fnuz => (Family::Fp8, Format::E4M3Fnuz),
+        DataType::E5M2Fnuz => (Family::Fp8, Format::E5M2Fnuz),
     }
 }
 
-fn reduction(op: Op) -> abi::Reduction {
-    match op {
-        Op::Sum => abi::Reduction::Sum,
-        Op::Prod => abi::Reduction::Prod,
-        Op::Max => abi::Reduction::Max,
-        Op::Min => abi::Reduction::Min,
+fn reduction(reduction: Reduction) -> abi::Reduction {
+    match reduction {
+        Reduction::Sum => abi::Reduction::Sum,
+        Reduction::Prod => abi::Reduction::Prod,
+        Reduction::Max => abi::Reduction::Max,
+        Reduction::Min => abi::Reduction::Min,
+        Reduction::Mean => abi::Reduction::Mean,
+        Reduction::Scale => abi::Reduction::Scale,
     }
 }

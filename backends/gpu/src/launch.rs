@@ -3,13 +3,14 @@
 
 use anyccl_core::device::{Row, Work};
 use anyccl_core::{Error, Result};
-use anyccl_kernels::abi::{self, Batch, MAX_WORKS};
+use anyccl_kernels::abi::{self, Batch};
 use bytemuck::Zeroable;
 use smallvec::SmallVec;
 
 use crate::Gpu;
 use crate::driver::Stream;
 use crate::executor::GpuExecutor;
+use crate::packing::{self, Piece, Unit};
 use crate::stream::Event;
 
 type Few<T> = SmallVec<[T; 16]>;
@@ -68,7 +69,7 @@ pub unsafe fn launch(rows: &mut [GpuRow<'_>]) -> Result<()> {
     Ok(())
 }
 
-fn distinct_streams<'a>(works: impl Iterator<Item = &'a Work>) -> Few<Stream> {
+fn distinct_streams<'a>(works: impl Iterator<Item = &'a Work<'a>>) -> Few<Stream> {
     let mut streams = Few::new();
     for work in works {
         if !streams.contains(&Stream(work.stream)) {
@@ -116,51 +117,51 @@ unsafe fn launch_on(gpu: Gpu, capture: Option<u64>, rows: &mut [&mut GpuRow<'_>]
     }
 }
 
-/// A communicator's rows stay together. Communicators share a kernel while all their blocks fit the device at once.
-unsafe fn launch_in_turns(gpu: Gpu, rows: &[&mut GpuRow<'_>], stream: Stream) -> Result<()> {
+unsafe fn launch_in_turns(gpu: Gpu, rows: &mut [&mut GpuRow<'_>], stream: Stream) -> Result<()> {
     let resident = gpu.loaded()?.resident_blocks;
-    let columns = |row: &&mut GpuRow<'_>| row.works.iter().map(|work| row.executor.encode(work).blocks).max();
-    let (mut start, mut end, mut blocks) = (0, 0, 0);
-    for communicator in rows.chunk_by(|a, b| a.executor.team.name == b.executor.team.name) {
-        let needed: usize = communicator.iter().filter_map(columns).map(usize::from).sum();
-        if end > start && (blocks + needed > resident || end - start + communicator.len() > MAX_WORKS) {
-            // SAFETY: passed on from the caller.
-            unsafe { launch_side_by_side(gpu, &rows[start..end], stream) }?;
-            (start, blocks) = (end, 0);
-        }
-        end += communicator.len();
-        blocks += needed;
-    }
+    let mut packer = std::mem::take(&mut rows[0].executor.packer);
     // SAFETY: passed on from the caller.
-    unsafe { launch_side_by_side(gpu, &rows[start..end], stream) }
+    let launch = |kernel| unsafe { launch_kernel(gpu, rows, kernel, stream) };
+    let launched = packer.pack(pieces(rows), resident).try_for_each(launch);
+    rows[0].executor.packer = packer;
+    launched
 }
 
-/// Each kernel takes the same number of works from every row that has them.
-unsafe fn launch_side_by_side(gpu: Gpu, rows: &[&mut GpuRow<'_>], stream: Stream) -> Result<()> {
-    let (loaded, depth) = (gpu.loaded()?, MAX_WORKS / rows.len());
-    let mut batch = Batch::zeroed();
-    for turn in 0.. {
-        let parts: Few<_> =
-            rows.iter().filter_map(|row| Some((&*row.executor, row.works.chunks(depth).nth(turn)?))).collect();
-        if parts.is_empty() {
-            break;
+fn pieces(rows: &[&mut GpuRow<'_>]) -> impl Iterator<Item = Piece> {
+    rows.iter().enumerate().flat_map(move |(row, Row { executor, works })| {
+        let team = &executor.team;
+        let communicator = rows.partition_point(|other| other.executor.team.name < team.name);
+        let present = rows[communicator..].partition_point(|other| other.executor.team.name == team.name);
+        works.iter().enumerate().map(move |(at, work)| {
+            let track = work.task.track;
+            let index = at - works.partition_point(|other| other.task.track < track);
+            let unit = Unit { communicator, round: packing::round(track, team.rank, team.ranks()), index };
+            // Leaves room for the ranks on this GPU that other threads launch.
+            let blocks = (executor.blocks(work) * executor.sharing).div_ceil(present);
+            Piece { unit, row, track, work: at, blocks }
+        })
+    })
+}
+
+/// Each chain is a row of the grid.
+unsafe fn launch_kernel(gpu: Gpu, rows: &[&mut GpuRow<'_>], pieces: &[Piece], stream: Stream) -> Result<()> {
+    let encode = |piece: &Piece| rows[piece.row].executor.encode(&rows[piece.row].works[piece.work]);
+    let (loaded, chains) = (gpu.loaded()?, pieces.chunk_by(Piece::chains_with));
+    let (mut batch, height) = (Batch::zeroed(), chains.clone().count());
+    let (mut used, mut width) = (height, 1);
+    for (y, chain) in chains.enumerate() {
+        batch.works[y] = encode(&chain[0]);
+        let (mut last, mut columns) = (y, batch.works[y].blocks);
+        for piece in &chain[1..] {
+            batch.works[used] = encode(piece);
+            batch.works[last].next = used as u8;
+            columns = columns.max(batch.works[used].blocks);
+            (last, used) = (used, used + 1);
         }
-        let mut used = parts.len();
-        for (y, (executor, works)) in parts.iter().enumerate() {
-            let mut last = y;
-            batch.works[y] = executor.encode(&works[0]);
-            batch.works[y].columns = batch.works[y].blocks;
-            for work in &works[1..] {
-                batch.works[used] = executor.encode(work);
-                batch.works[last].next = used as u8;
-                batch.works[y].columns = batch.works[y].columns.max(batch.works[used].blocks);
-                (last, used) = (used, used + 1);
-            }
-        }
-        let columns = batch.works[..parts.len()].iter().map(|work| u32::from(work.columns)).max().unwrap_or(1);
-        let (grid, used) = ([columns, parts.len() as u32], used * size_of::<abi::Work>());
-        // SAFETY: passed on from the caller.
-        unsafe { gpu.driver().launch(loaded.run, grid, loaded.threads, bytemuck::bytes_of(&batch), used, stream) }?;
+        batch.works[y].columns = columns;
+        width = width.max(columns);
     }
-    Ok(())
+    let (grid, used) = ([width.into(), height as u32], used * size_of::<abi::Work>());
+    // SAFETY: passed on from the caller.
+    Ok(unsafe { gpu.driver().launch(loaded.run, grid, loaded.threads, bytemuck::bytes_of(&batch), used, stream) }?)
 }

@@ -1,67 +1,122 @@
 //! The sizes of a rank's inbox and workspace, whose order `anyccl_kernels::abi` describes. The same on all ranks.
 
 use anyccl_core::device::TRANSLATION_TABLES;
-use anyccl_core::{Error, Protocol, Result, Team, Tuning};
-use anyccl_kernels::abi::{self, Counters, InboxHead, MAX_CHANNELS, Mailbox, SLOTS, Workspace};
+use anyccl_core::schedule::Schedule;
+use anyccl_core::{Allowed, Error, Protocol, Result, Team, Tuning};
+use anyccl_kernels::abi::{
+    self, Counters, InboxHead, LINE_BYTES, LINE_DATA_BYTES, MAX_CHANNELS, MAX_TRANSFER_CHANNELS, Mailbox, SLOTS,
+    Tiling, Workspace,
+};
 
-/// Ranks that share a GPU are launched together, a row each.
-const MOST_RANKS_PER_GPU: usize = 32;
-const _: () = assert!(MOST_RANKS_PER_GPU <= abi::MAX_WORKS);
+/// Ranks that share a GPU are launched together, with a send and a receive each.
+const MOST_RANKS_PER_GPU: usize = 16;
+const _: () = assert!(2 * MOST_RANKS_PER_GPU <= abi::MAX_WORKS);
 
-const FIFO_BUDGET: usize = 24 << 20;
-const LEAST_SLOT_PAIR: usize = 24 << 10;
-const MOST_SIMPLE_SLOT: usize = 256 << 10;
-const MOST_LL_SLOT: usize = 16 << 10;
+/// For the two lanes of the trees, or a send beside a receive.
+const LEAST_CHANNELS: usize = 2;
+
+/// Inbox and workspace together, when a driver has rounded each up to whole pages.
+const MOST_BYTES: usize = 32 << 20;
+const PAGE_BYTES: usize = 2 << 20;
+
+const LEAST_SLOT: usize = 24 << 10;
+const MOST_SIMPLE_ROOM: usize = 256 << 10;
+const MOST_LL_ROOM: usize = 16 << 10;
+const ROOM_GRAIN: usize = 2 << 10;
+const SCRATCH_BYTES: usize = 64 << 10;
+
+/// With nothing to fit, a tile only has to keep its offsets within 32 bits.
+const UNBUFFERED_TILE_BYTES: usize = 1 << 30;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Layout {
     pub ranks: usize,
     pub channels: usize,
-    pub simple_slot_bytes: usize,
-    pub ll_slot_bytes: usize,
+    pub transfer_channels: usize,
+    /// What each protocol has of a slot.
+    pub simple_room: usize,
+    pub ll_room: usize,
+    ll128_room: usize,
+}
+
+/// How many ranks are on the GPU of this one.
+pub fn sharing(team: &Team, rank: usize) -> usize {
+    team.members.iter().filter(|member| member.card.identity == team.members[rank].card.identity).count()
 }
 
 impl Layout {
     pub fn new(team: &Team) -> Result<Self> {
-        let cards = || team.members.iter().map(|member| &member.card);
         // Enough blocks to fill the links between GPUs; ranks that share one are bound by its memory and need more.
         let mut channels = MAX_CHANNELS;
-        for card in cards() {
-            let sharing = cards().filter(|other| other.identity == card.identity).count();
-            let multiprocessors = card.processors.iter().map(|word| word.count_ones() as usize).sum::<usize>();
-            let most = MOST_RANKS_PER_GPU.min(multiprocessors);
+        for (rank, member) in team.members.iter().enumerate() {
+            let sharing = sharing(team, rank);
+            let multiprocessors = member.card.processors.iter().map(|word| word.count_ones() as usize).sum::<usize>();
+            let most = MOST_RANKS_PER_GPU.min(multiprocessors / LEAST_CHANNELS);
             if sharing > most {
                 return Err(Error::InvalidUsage(format!("{sharing} ranks share one GPU, which can hold {most}")));
             }
             let enough = if sharing > 1 || team.ranks() == 1 { MAX_CHANNELS } else { MAX_CHANNELS / 2 };
             channels = channels.min(multiprocessors / sharing).min(enough);
         }
-        let per_channel = FIFO_BUDGET / ((team.ranks() - 1).max(1) * SLOTS);
-        let channels = channels.min(per_channel / LEAST_SLOT_PAIR);
-        let pair = per_channel / channels / 4096 * 4096;
-        let ll_slot_bytes = (pair / 3 / 4096 * 4096).min(MOST_LL_SLOT);
-        let simple_slot_bytes = (pair - ll_slot_bytes).min(MOST_SIMPLE_SLOT);
-        Ok(Self { ranks: team.ranks(), channels, simple_slot_bytes, ll_slot_bytes })
+        // LL128 is used only when forced, so the usual configurations give its room to Simple.
+        let usual = [None, Some(Protocol::Simple), Some(Protocol::Ll)].map(Allowed::from);
+        let has_ll128 = !usual.contains(&team.config().protocols);
+        Ok(Self::fit(team.ranks(), channels, has_ll128))
     }
 
-    /// What one message carries. Half of an LL slot is flags.
-    pub fn tile_bytes(&self, protocol: Protocol) -> usize {
-        match protocol {
-            Protocol::Simple => self.simple_slot_bytes,
-            Protocol::Ll => self.ll_slot_bytes / 2,
+    fn fit(ranks: usize, channels: usize, has_ll128: bool) -> Self {
+        let transfer_channels = (channels / 2).min(MAX_TRANSFER_CHANNELS);
+        let bare = Self { ranks, channels, transfer_channels, simple_room: 0, ll_room: 0, ll128_room: 0 };
+        let budget = MOST_BYTES - bare.workspace_bytes().next_multiple_of(PAGE_BYTES) - bare.fifos_at();
+        let slot = budget / bare.slots().max(1);
+        if slot < LEAST_SLOT && channels > LEAST_CHANNELS {
+            return Self::fit(ranks, channels - 1, has_ll128);
+        }
+        let room = |bytes: usize, most| (bytes / ROOM_GRAIN * ROOM_GRAIN).min(most);
+        let ll_room = room(slot / 3, MOST_LL_ROOM);
+        let ll128_room = if has_ll128 { room((slot - ll_room) / 2, MOST_SIMPLE_ROOM) } else { 0 };
+        Self { simple_room: room(slot - ll_room - ll128_room, MOST_SIMPLE_ROOM), ll_room, ll128_room, ..bare }
+    }
+
+    pub fn tiling(&self, schedule: &Schedule) -> Result<Tiling> {
+        // The protocol's unit, as data and as it lies in a slot.
+        let (room, data, encoded) = match schedule.protocol {
+            Protocol::Simple => (self.simple_room, 16, 16),
+            Protocol::Ll => (self.ll_room, 8, 16),
+            Protocol::Ll128 => (self.ll128_room, LINE_DATA_BYTES, LINE_BYTES),
+        };
+        let message_bytes = room / encoded / schedule.parts * schedule.parts * data;
+        // A rank that is alone only copies, whatever scratch its schedule reserves.
+        match schedule.tile_bytes(message_bytes, self.scratch_bytes()).filter(|_| self.ranks > 1) {
+            None => Ok(Tiling { tile_bytes: UNBUFFERED_TILE_BYTES as u32, part_bytes: 0 }),
+            Some(0) => Err(Error::InvalidUsage(format!("a {} schedule does not fit the FIFOs", schedule.protocol))),
+            Some(tile) => Ok(Tiling { tile_bytes: tile as u32, part_bytes: (tile.div_ceil(data) * encoded) as u32 }),
         }
     }
 
+    /// One for each channel and rank.
+    pub fn links(&self) -> usize {
+        (self.channels + self.transfer_channels) * self.ranks
+    }
+
+    fn slots(&self) -> usize {
+        (self.channels + self.transfer_channels) * (self.ranks - 1) * SLOTS
+    }
+
+    pub fn slot_bytes(&self) -> usize {
+        self.simple_room + self.ll_room + self.ll128_room
+    }
+
     pub fn fifos_at(&self) -> usize {
-        (size_of::<InboxHead>() + self.channels * self.ranks * size_of::<Mailbox>()).next_multiple_of(4096)
+        (size_of::<InboxHead>() + self.links() * size_of::<Mailbox>()).next_multiple_of(4096)
     }
 
     pub fn inbox_bytes(&self) -> usize {
-        self.fifos_at() + (self.ranks - 1) * self.channels * SLOTS * (self.simple_slot_bytes + self.ll_slot_bytes)
+        self.fifos_at() + self.slots() * self.slot_bytes()
     }
 
     pub fn translations_at(&self) -> usize {
-        size_of::<Workspace>() + self.channels * self.ranks * size_of::<Counters>()
+        size_of::<Workspace>() + self.links() * size_of::<Counters>()
     }
 
     pub fn programs_at(&self) -> usize {
@@ -70,24 +125,72 @@ impl Layout {
 
     /// Both the length of programs and the number of roots grow with the ranks.
     pub fn program_bytes(&self) -> usize {
-        (32 << 10) + self.ranks * self.ranks * 1024
+        self.ranks * ((16 << 10) + self.ranks * 1536)
+    }
+
+    pub fn scratch_at(&self) -> usize {
+        self.programs_at() + self.program_bytes()
+    }
+
+    /// Of one channel.
+    pub fn scratch_bytes(&self) -> usize {
+        if self.ranks == 1 { 0 } else { SCRATCH_BYTES }
     }
 
     pub fn workspace_bytes(&self) -> usize {
-        self.programs_at() + self.program_bytes()
+        self.scratch_at() + self.channels * self.scratch_bytes()
     }
 
     pub fn tuning(&self, buffers_reachable: bool) -> Tuning {
         let peers = self.ranks.max(2) - 1;
         // One pass of all blocks over their LL slots: beyond it, the flags cost more than a fence.
-        let ll_up_to = (self.channels * self.tile_bytes(Protocol::Ll)).min(128 << 10);
+        let ll_up_to = (self.channels * self.ll_room / 2).min(128 << 10);
         Tuning {
             one_shot_up_to: (256 << 10) / peers,
             ll_up_to: if self.ranks == 1 { 0 } else { ll_up_to },
             direct_from: buffers_reachable.then_some(ll_up_to + 1),
             channels: self.channels,
+            transfer_channels: self.transfer_channels,
             ll_replica_bytes: 2 << 10,
             simple_replica_bytes: 16 << 10,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use anyccl_core::algorithms::{self, Choice, Scaling};
+    use anyccl_core::{Algorithm, Collective, MAX_RANKS};
+
+    use super::*;
+    use crate::program;
+
+    #[test]
+    fn a_rank_holds_at_most_32_mib_and_one_alone_next_to_nothing() {
+        for (ranks, channels) in (1..=MAX_RANKS).flat_map(|ranks| (2..=MAX_CHANNELS).map(move |it| (ranks, it))) {
+            for layout in [false, true].map(|has_ll128| Layout::fit(ranks, channels, has_ll128)) {
+                let allocations = [layout.inbox_bytes(), layout.workspace_bytes()];
+                assert!(allocations.iter().map(|bytes| bytes.next_multiple_of(PAGE_BYTES)).sum::<usize>() <= 32 << 20);
+                assert!(ranks > 1 || allocations.iter().sum::<usize>() <= 64 << 10);
+                assert!(layout.channels >= 2 && layout.transfer_channels >= 1 && layout.slot_bytes() > 16 << 10);
+            }
+        }
+    }
+
+    #[test]
+    fn every_algorithm_fits_at_the_most_ranks() {
+        let layout = Layout::fit(MAX_RANKS, MAX_CHANNELS, true);
+        for &collective in Collective::ALL {
+            let scaling = if collective.reduces() { Scaling::Inputs } else { Scaling::None };
+            let direct = (collective != Collective::Barrier && !collective.is_transfer()).then_some(Algorithm::TwoShot);
+            for (&staged, &protocol) in
+                Algorithm::of(collective).iter().flat_map(|staged| Protocol::ALL.iter().map(move |it| (staged, it)))
+            {
+                let choice = Choice { collective, root: 0, staged, protocol, direct, scaling };
+                for rank in [0, 1, MAX_RANKS - 1] {
+                    program::encode(&algorithms::plan(choice, rank, MAX_RANKS), rank, &layout).unwrap();
+                }
+            }
         }
     }
 }

@@ -10,6 +10,7 @@ mod launch;
 mod layout;
 mod lease;
 mod memory;
+mod packing;
 mod program;
 mod retire;
 mod stream;

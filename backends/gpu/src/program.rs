@@ -1,9 +1,11 @@
 //! A plan as the words that the kernel interprets.
 
-use anyccl_core::schedule::{Buffer, Fold, Form, Lane, Operand, Plan, Step};
+use anyccl_core::schedule::{Buffer, Fold, Form, Lane, Operand, Plan, Schedule, Step};
 use anyccl_core::{Error, Protocol, Result};
-use anyccl_kernels::abi::{self, MAX_FOLDS, MAX_OPERANDS, MAX_PROGRAM_WORDS, Role};
+use anyccl_kernels::abi::{self, Duty, MAX_FOLDS, MAX_OPERANDS, MAX_PROGRAM_WORDS, Role};
 use bytemuck::{Zeroable, cast};
+
+use crate::layout::Layout;
 
 /// Every lane's words, padded to one length.
 pub struct Program {
@@ -11,14 +13,14 @@ pub struct Program {
     pub lane_words: usize,
 }
 
-pub fn encode(plan: &Plan, rank: usize) -> Result<Program> {
+pub fn encode(plan: &Plan, rank: usize, layout: &Layout) -> Result<Program> {
     let mut lanes = Vec::new();
     for (index, lane) in plan.staged.lanes.iter().enumerate() {
-        let mut encoder = Encoder { rank, words: vec![0] };
-        encoder.lane(lane, plan.staged.protocol)?;
+        let mut encoder = Encoder { rank, layout, words: vec![0] };
+        encoder.lane(&plan.staged, lane)?;
         let direct = if plan.direct.is_some() { encoder.words.len() as u16 } else { 0 };
         if let Some(schedule) = &plan.direct {
-            encoder.lane(&schedule.lanes[index], schedule.protocol)?;
+            encoder.lane(schedule, &schedule.lanes[index])?;
         }
         within("words in a lane", encoder.words.len(), MAX_PROGRAM_WORDS)?;
         encoder.words[0] = cast(abi::LaneHead { direct, present: 1, ..Zeroable::zeroed() });
@@ -37,47 +39,62 @@ fn within(what: &str, number: usize, limit: usize) -> Result<()> {
     Ok(())
 }
 
-struct Encoder {
+fn byte(what: &str, number: usize) -> Result<u8> {
+    within(what, number, u8::MAX.into()).map(|()| number as u8)
+}
+
+struct Encoder<'a> {
     rank: usize,
+    layout: &'a Layout,
     words: Vec<u64>,
 }
 
-impl Encoder {
-    fn lane(&mut self, lane: &Lane, protocol: Protocol) -> Result<()> {
+impl Encoder<'_> {
+    fn lane(&mut self, schedule: &Schedule, lane: &Lane) -> Result<()> {
+        byte("chunks", schedule.chunks.max(schedule.scratch))?;
+        let lag = byte("turns of lag", lane.tiled.iter().map(Step::lag).max().unwrap_or(0))?;
         self.words.push(cast(abi::ScheduleHead {
             tiled_steps: lane.tiled.len() as u16,
             closing_steps: lane.closing.len() as u16,
-            protocol: match protocol {
+            protocol: match schedule.protocol {
                 Protocol::Simple => abi::Protocol::Simple,
                 Protocol::Ll => abi::Protocol::Ll,
+                Protocol::Ll128 => abi::Protocol::Ll128,
             },
+            lag,
             present: 1,
             ..Zeroable::zeroed()
         }));
-        lane.tiled.iter().chain(&lane.closing).try_for_each(|step| self.step(step))
+        self.words.push(cast(self.layout.tiling(schedule)?));
+        lane.tiled.iter().try_for_each(|step| self.step(step, step.lag() as u8))?;
+        lane.closing.iter().try_for_each(|step| self.step(step, lag))
     }
 
-    fn step(&mut self, step: &Step) -> Result<()> {
-        let mut operands: Vec<_> = step.folds().iter().enumerate().flat_map(|(at, fold)| self.fold(at, fold)).collect();
+    fn step(&mut self, step: &Step, lag: u8) -> Result<()> {
+        let folds = step.folds().iter().enumerate();
+        let mut operands: Vec<_> = folds.flat_map(|(at, fold)| self.fold(at, fold, step.scales())).collect();
         operands.extend(step.waits().iter().map(|&peer| operand(Role::Wait, peer, 0)));
         operands.extend(step.signals().iter().map(|&peer| operand(Role::Signal, peer, 0)));
         within("folds in a step", step.folds().len(), MAX_FOLDS)?;
         within("operands in a step", operands.len(), MAX_OPERANDS)?;
+        let uses_scratch = operands.iter().any(|operand| operand.role == Role::Scratch);
+        within("steps with scratch on a lone rank", usize::from(uses_scratch), self.layout.scratch_bytes())?;
         let first = step.folds().first();
         self.words.push(cast(abi::Step {
-            operands: operands.len() as u16,
+            tokens: (step.waits().len() + step.signals().len()) as u8,
             form: form(step.form()),
             folds: step.folds().len() as u8,
             sources: first.map_or(0, |fold| fold.sources.len() as u8),
             destinations: first.map_or(0, |fold| fold.destinations.len() as u8),
+            lag,
+            scales: step.scales().into(),
             present: 1,
-            ..Zeroable::zeroed()
         }));
         self.words.extend(operands.into_iter().map(cast::<_, u64>));
         Ok(())
     }
 
-    fn fold(&self, index: usize, fold: &Fold) -> Vec<abi::Operand> {
+    fn fold(&self, index: usize, fold: &Fold, scales: bool) -> Vec<abi::Operand> {
         let role = |buffer| match buffer {
             Buffer::Input => Role::Input,
             Buffer::Output => Role::Output,
@@ -85,17 +102,23 @@ impl Encoder {
         let encode = |fifo: Role, source: &Operand| match *source {
             Operand::Local(chunk) => operand(role(chunk.buffer), self.rank, chunk.index),
             Operand::Peer(peer, chunk) => operand(role(chunk.buffer), peer, chunk.index),
-            Operand::Fifo(peer) => operand(fifo, peer, fold.extent()),
+            Operand::Scratch(chunk) => operand(Role::Scratch, self.rank, chunk),
+            Operand::Fifo { peer, part } => abi::Operand { part: part as u8, ..operand(fifo, peer, 0) },
         };
         let sources = fold.sources.iter().map(|source| encode(Role::FifoIn, source));
         let destinations = fold.destinations.iter().map(|destination| encode(Role::FifoOut, destination));
-        let place = |(at, operand)| abi::Operand { fold: index as u8, measures: u8::from(at == 0), ..operand };
-        sources.chain(destinations).enumerate().map(place).collect()
+        let place = |operand| abi::Operand { fold: index as u8, extent: fold.extent as u8, ..operand };
+        let mut operands: Vec<_> = sources.chain(destinations).map(place).collect();
+        operands[0].duty = match (&fold.sources[..], &fold.destinations[..]) {
+            ([Operand::Local(_)], [Operand::Local(_)]) if !scales => Duty::MeasureCopy,
+            _ => Duty::Measure,
+        };
+        operands
     }
 }
 
 fn operand(role: Role, rank: usize, chunk: usize) -> abi::Operand {
-    abi::Operand { chunk: chunk as u16, role, rank: rank as u8, present: 1, ..Zeroable::zeroed() }
+    abi::Operand { chunk: chunk as u8, role, rank: rank as u8, present: 1, ..Zeroable::zeroed() }
 }
 
 fn form(form: Form) -> abi::Form {

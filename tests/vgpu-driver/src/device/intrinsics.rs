@@ -9,6 +9,7 @@ use corosensei::Yielder;
 use fastrand::Rng;
 use half::f16;
 
+use super::line::{self, Gathering};
 use super::memory_port::{Access, Fault, MemoryPort};
 use super::store_buffer::Author;
 use crate::error::violation;
@@ -41,6 +42,7 @@ pub struct Context {
     random: Rng,
     yielders: Vec<*const Yielder<(), Stop>>,
     uniform_calls: Vec<UniformCalls>,
+    lines: Vec<Gathering>,
     /// By a key that differs for each type.
     shared: Vec<(usize, Vec<u128>)>,
     accesses_until_preemption: u32,
@@ -62,6 +64,7 @@ impl Context {
             random,
             yielders: vec![ptr::null(); threads],
             uniform_calls: vec![UniformCalls::default(); threads],
+            lines: vec![Gathering::default(); threads.div_ceil(line::THREADS)],
             shared: Vec::new(),
             accesses_until_preemption: 0,
             author: Author::default(),
@@ -164,6 +167,8 @@ pub struct Intrinsics {
     barrier: extern "C" fn(u64),
     load: extern "C" fn(Access) -> Pack,
     store: extern "C" fn(Access, Pack),
+    load_line: extern "C" fn(Access) -> Pack,
+    store_line: extern "C" fn(Access, Pack, bool),
     fetch_add: extern "C" fn(Access, u32) -> u32,
     release: extern "C" fn(),
     pause: extern "C" fn(),
@@ -180,6 +185,8 @@ pub static INTRINSICS: Intrinsics = Intrinsics {
     barrier,
     load,
     store,
+    load_line,
+    store_line,
     fetch_add,
     release,
     pause,
@@ -233,6 +240,34 @@ extern "C" fn store(access: Access, value: Pack) {
         let stored = context.memory.store(access, value.0, context.author);
         stored.unwrap_or_else(|fault| context.fault("store", access, fault));
     });
+}
+
+/// The last of a line's threads to arrive makes the access for all. Then the warp meets.
+fn access_line(
+    access: Access,
+    share: Option<[u64; 2]>,
+    make: impl FnOnce(&mut MemoryPort, u64, &mut line::Words, Author) -> Result<(), Fault>,
+) -> Pack {
+    let thread = current(|context| {
+        let thread = context.author.thread as usize;
+        let gathering = &mut context.lines[thread / line::THREADS];
+        let made = gathering.join(thread, share.map(|pack| (access.address, pack))).and_then(|address| {
+            address.map_or(Ok(()), |address| make(&mut context.memory, address, &mut gathering.words, context.author))
+        });
+        made.unwrap_or_else(|fault| context.fault("line access", access, fault));
+        thread
+    });
+    stop(Stop::Vote(false));
+    current(|context| Pack(context.lines[thread / line::THREADS].words[thread % line::THREADS]))
+}
+
+extern "C" fn load_line(access: Access) -> Pack {
+    access_line(access, Some([0; 2]), MemoryPort::load_line)
+}
+
+extern "C" fn store_line(access: Access, value: Pack, is_wanted: bool) {
+    current(|context| context.has_written |= is_wanted);
+    access_line(access, is_wanted.then_some(value.0), |memory, at, words, author| memory.store_line(at, words, author));
 }
 
 extern "C" fn fetch_add(access: Access, addend: u32) -> u32 {

@@ -3,6 +3,7 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::line;
 use super::store_buffer::{Author, StoreBuffer};
 use crate::gpu::Gpu;
 use crate::regions::Region;
@@ -84,7 +85,7 @@ impl MemoryPort {
     #[inline]
     pub fn store(&mut self, access: Access, value: [u64; 2], author: Author) -> Result<(), Fault> {
         let (backing, owner) = self.check(access)?;
-        if self.gpu.config.lose_peer_writes && owner.is_some_and(|owner| owner != self.device) {
+        if self.loses_writes_to(owner) {
             return Ok(());
         }
         // SAFETY: `check` found the range aligned and inside a live region. Arenas are never unmapped, and
@@ -94,6 +95,34 @@ impl MemoryPort {
             if access.bytes == 16 {
                 self.stores.store(backing + 8, 8, value[1], author);
             }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn loses_writes_to(&self, owner: Option<usize>) -> bool {
+        self.gpu.config.lose_peer_writes && owner.is_some_and(|owner| owner != self.device)
+    }
+
+    fn check_line(&mut self, address: u64) -> Result<(u64, Option<usize>), Fault> {
+        self.check(Access { address, bytes: line::BYTES as u32, is_private: false })
+    }
+
+    /// Backwards, as a line arrives forwards: even against another process, no word is older than the last.
+    pub fn load_line(&mut self, address: u64, words: &mut line::Words, reader: Author) -> Result<(), Fault> {
+        let (backing, _) = self.check_line(address)?;
+        for (index, word) in words.as_flattened_mut().iter_mut().enumerate().rev() {
+            // SAFETY: `check` found the line aligned and inside a live region.
+            *word = unsafe { self.stores.load(backing + 8 * index as u64, 8, reader) };
+        }
+        Ok(())
+    }
+
+    pub fn store_line(&mut self, address: u64, words: &line::Words, author: Author) -> Result<(), Fault> {
+        let (backing, owner) = self.check_line(address)?;
+        if !self.loses_writes_to(owner) {
+            // SAFETY: as for `store`.
+            unsafe { self.stores.store_line(backing, words, author) };
         }
         Ok(())
     }

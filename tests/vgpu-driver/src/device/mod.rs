@@ -3,6 +3,7 @@
 mod block;
 pub mod engine;
 pub mod intrinsics;
+mod line;
 mod memory_port;
 mod stacks;
 mod store_buffer;

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
+use super::line;
+
 const SLOTS: usize = 256;
 /// Long enough for another process or a CPU rank to see a flag and read what should have preceded it.
 const STALL: Duration = Duration::from_micros(200);
@@ -32,6 +34,8 @@ struct Store {
     value: u64,
     bytes: u32,
     author: Author,
+    /// It arrives together with the rest of its line.
+    is_in_line: bool,
 }
 
 impl Store {
@@ -48,7 +52,7 @@ impl Store {
                 _ => AtomicU64::from_ptr(address as _).store(value, Release),
             }
         }
-        self.bytes = 0;
+        (self.bytes, self.is_in_line) = (0, false);
     }
 }
 
@@ -80,23 +84,46 @@ impl StoreBuffer {
     /// `address` is aligned to `bytes`, which is 1, 2, 4 or 8, and stays valid until the buffer is empty.
     #[inline]
     pub unsafe fn store(&mut self, address: u64, bytes: u32, value: u64, author: Author) {
-        let slot = slot_of(address);
-        self.slots[slot].arrive();
-        self.slots[slot] = Store { address, value, bytes, author };
+        self.hold(Store { address, value, bytes, author, is_in_line: false });
+    }
+
+    /// # Safety
+    /// `address` is that of an aligned line, which stays valid until the buffer is empty.
+    pub unsafe fn store_line(&mut self, address: u64, words: &line::Words, author: Author) {
+        // Neighbouring words never share a slot, so none of these evicts another.
+        for (address, &value) in (address..).step_by(8).zip(words.as_flattened()) {
+            self.hold(Store { address, value, bytes: 8, author, is_in_line: true });
+        }
+    }
+
+    #[inline]
+    fn hold(&mut self, store: Store) {
+        let slot = slot_of(store.address);
+        self.vacate(slot);
+        self.slots[slot] = store;
         self.used[slot / 64] |= 1 << (slot % 64);
         self.has_new_stores = true;
+    }
+
+    #[inline]
+    fn vacate(&mut self, slot: usize) {
+        if !self.slots[slot].is_in_line {
+            return self.slots[slot].arrive();
+        }
+        let start = self.slots[slot].address / line::BYTES * line::BYTES;
+        (start..start + line::BYTES).step_by(8).for_each(|address| self.slots[slot_of(address)].arrive());
     }
 
     /// # Safety
     /// `address` is valid and aligned to `bytes`, which is 1, 2, 4 or 8.
     #[inline]
     pub unsafe fn load(&mut self, address: u64, bytes: u32, reader: Author) -> u64 {
-        let pending = &mut self.slots[slot_of(address)];
+        let pending = &self.slots[slot_of(address)];
         if pending.address / 8 == address / 8 && pending.author.precedes(reader) {
             if (pending.address, pending.bytes) == (address, bytes) {
                 return pending.value;
             }
-            pending.arrive();
+            self.vacate(slot_of(address));
         }
         // SAFETY: the caller's promise.
         unsafe {
@@ -111,7 +138,7 @@ impl StoreBuffer {
 
     /// Makes way for an atomic operation.
     pub fn deliver_word(&mut self, address: u64) {
-        self.slots[slot_of(address)].arrive();
+        self.vacate(slot_of(address));
     }
 
     /// Delivers the thread's own stores, and those that others made before the last barrier.
@@ -132,14 +159,16 @@ impl StoreBuffer {
 
     fn deliver(&mut self, mut is_due: impl FnMut(&Store) -> bool) -> bool {
         let before = self.used;
-        for (used, slots) in self.used.iter_mut().zip(self.slots.chunks_mut(64)) {
-            let mut remaining = *used;
+        for (index, mut remaining) in before.into_iter().enumerate() {
             while remaining != 0 {
                 let bit = remaining.trailing_zeros();
                 remaining &= remaining - 1;
-                if is_due(&slots[bit as usize]) {
-                    slots[bit as usize].arrive();
-                    *used &= !(1 << bit);
+                let slot = 64 * index + bit as usize;
+                // One word decides for a line, or lines would hardly ever be late.
+                let store = &self.slots[slot];
+                if (!store.is_in_line || store.address.is_multiple_of(line::BYTES)) && is_due(store) {
+                    self.vacate(slot);
+                    self.used[index] &= !(1 << bit);
                 }
             }
         }

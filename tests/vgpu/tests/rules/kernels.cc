@@ -63,6 +63,31 @@ ANYCCL_KERNEL(skip_vote, Arguments, x) {
 ANYCCL_KERNEL(vote, Arguments, x) { put(x.a + 8 * threadIndex(), warpAny(threadIndex() == 0)); }
 ANYCCL_KERNEL(assume_warp_32, Arguments, x) { warpUniform(threadIndex() / 32); }
 
+// Fills the lines from `a` on with rising numbers; as lines if `b`, or else as packs.
+ANYCCL_KERNEL(fill_lines, Arguments, x) {
+  for (u64 number = 1; number <= 100; number++) {
+    const Pack pack = {number, number};
+    x.b ? storeLine(x.a, 16 * threadIndex(), pack, true) : storePack(x.a, 16 * threadIndex(), pack);
+    pause();
+    blockBarrier();
+  }
+}
+
+// Sets `b` on seeing a line that holds two numbers.
+ANYCCL_KERNEL(watch_lines, Arguments, x) {
+  auto& seen = blockShared<u64[kMaxBlockThreads]>();
+  for (bool is_filling = true; is_filling; pause()) {
+    const Pack pack = loadLine(x.a, 16 * threadIndex());
+    seen[threadIndex()] = pack.low;
+    blockBarrier();
+    if (pack.high != seen[threadIndex() / 8 * 8]) put(x.b, 1);
+    is_filling = seen[0] < 100;
+    blockBarrier();
+  }
+}
+
+ANYCCL_KERNEL(reverse_line, Arguments, x) { storeLine(x.a, 16 * (threadIndex() ^ 7), {}, true); }
+
 // The mailbox at `a` is a flag, an acknowledgement and a word for each thread.
 constexpr u64 kMessages = 200;
 

@@ -4,6 +4,7 @@ mod api;
 mod capture;
 mod images;
 mod ipc;
+mod lines;
 mod memory;
 mod ordering;
 mod scenario;

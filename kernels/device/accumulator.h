@@ -1,0 +1,74 @@
+// A running fold over `Words` 8-byte words.
+#pragma once
+
+#include "element.h"
+#include "fp8.h"
+
+namespace anyccl {
+
+// The reduction is chosen per call, not per element, and so needs no template parameter to be cheap.
+template <class T, u32 Words>
+class Accumulator {
+ public:
+  ANYCCL_INLINE explicit Accumulator(Reduction reduction) : reduction_(reduction) {}
+
+  ANYCCL_INLINE void start(const u64 (&words)[Words]) {
+    each(words, [](Value, Value next) { return next; });
+    if (reduction_ == Reduction::Scale || (reduction_ == Reduction::Mean && !T::kIsInteger)) {
+      each(words, [k = factor()](Value a, Value) { return T::multiply(a, k); });
+    }
+  }
+
+  ANYCCL_INLINE void fold(const u64 (&words)[Words]) {
+    if (reduction_ == Reduction::Sum || (reduction_ == Reduction::Mean && T::kIsInteger)) {
+      each(words, [](Value a, Value b) { return T::add(a, b); });
+    } else if (reduction_ == Reduction::Prod) {
+      each(words, [](Value a, Value b) { return T::multiply(a, b); });
+    } else if (reduction_ == Reduction::Max) {
+      each(words, [this](Value a, Value b) { return type_.maximum(a, b); });
+    } else if (reduction_ == Reduction::Min) {
+      each(words, [this](Value a, Value b) { return type_.minimum(a, b); });
+    } else if constexpr (!T::kIsInteger) {
+      each(words, [k = factor()](Value a, Value b) { return T::add(a, T::multiply(b, k)); });
+    }
+  }
+
+  ANYCCL_INLINE void finish(u64 (&words)[Words]) {
+    if constexpr (T::kIsInteger) {
+      if (reduction_ == Reduction::Mean) each(words, [this](Value sum, Value) { return type_.divideByRanks(sum); });
+    }
+    ANYCCL_UNROLL
+    for (u32 w = 0; w < Words; w++) {
+      words[w] = 0;
+      ANYCCL_UNROLL
+      for (u32 i = 0; i < kPerWord; i++) words[w] |= type_.narrow(values_[w * kPerWord + i]) << i * T::kBits;
+    }
+  }
+
+ private:
+  using Value = typename T::Value;
+  static constexpr u32 kPerWord = 64 / T::kBits;
+
+  ANYCCL_INLINE Value factor() const {
+    if constexpr (T::kIsInteger) {
+      return T::factor();
+    } else {
+      const u64 scalar = block().scalar;
+      return reduction_ == Reduction::Mean && T::kBits < 32 ? F32::widen(scalar) : type_.widen(scalar);
+    }
+  }
+
+  template <class Combine>
+  ANYCCL_INLINE void each(const u64 (&words)[Words], Combine combine) {
+    ANYCCL_UNROLL
+    for (u32 i = 0; i < Words * kPerWord; i++) {
+      values_[i] = combine(values_[i], type_.widen(words[i / kPerWord] >> i % kPerWord * T::kBits));
+    }
+  }
+
+  T type_;
+  Reduction reduction_;
+  Value values_[Words * kPerWord] = {};
+};
+
+}  // namespace anyccl

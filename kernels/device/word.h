@@ -1,0 +1,63 @@
+// Accesses to the 8-byte words of an operand that has any alignment and any length. None strays outside it.
+#pragma once
+
+#include "hunk.h"
+
+namespace anyccl {
+
+// Up to 8.
+ANYCCL_INLINE u64 loadBytes(Address address, u32 bytes) {
+  u64 word = 0;
+  ANYCCL_UNROLL
+  for (u32 at = 0; at < 8; at++) {
+    if (at < bytes) word |= u64(loadRelaxed<u8>(address + at)) << 8 * at;
+  }
+  return word;
+}
+
+// The two aligned words that hold the one at `offset`. Only `takeWord` waits for them, so several can be in flight.
+ANYCCL_INLINE Pack requestWord(Address base, u32 offset, u32 end) {
+  const u32 skew = base % 8;
+  Pack pair = {};
+  if (skew == 0 ? offset + 8 <= end : offset >= 8 && offset + 16 <= end) {
+    pair.low = loadRelaxed<u64>(base - skew + offset);
+    if (skew != 0) pair.high = loadRelaxed<u64>(base - skew + offset + 8);
+  } else if (offset < end) {
+    const u64 word = loadBytes(base + offset, end - offset);
+    pair = {word << 8 * skew, word >> 1 >> (63 - 8 * skew)};
+  }
+  return pair;
+}
+
+ANYCCL_INLINE u64 takeWord(Address base, Pack pair) {
+  const u32 skew = base % 8;
+  return pair.low >> 8 * skew | pair.high << 1 << (63 - 8 * skew);
+}
+
+// In the widest pieces that address and length allow: four at most.
+ANYCCL_INLINE void storeWord(Address base, u32 offset, u32 end, u64 word) {
+  if (base % 8 == 0 && offset + 8 <= end) return storeRelaxed<u64>(base + offset, word);
+  ANYCCL_NO_UNROLL
+  for (end = smaller(end, offset + 8); offset < end;) {
+    const Address address = base + offset;
+    const u32 bytes = address % 4 == 0 && offset + 4 <= end ? 4 : address % 2 == 0 && offset + 2 <= end ? 2 : 1;
+    if (bytes == 4) storeRelaxed<u32>(address, u32(word));
+    if (bytes == 2) storeRelaxed<u16>(address, u16(word));
+    if (bytes == 1) storeRelaxed<u8>(address, u8(word));
+    offset += bytes;
+    word >>= 8 * bytes;
+  }
+}
+
+// An encoding says which words of a hunk a thread has. In this one, Simple's, a message is just those words.
+template <u32 Words>
+struct Plain {
+  using H = Hunk<8, Words>;
+  static constexpr u32 kWords = Words;
+  static constexpr bool kHasFlags = false;
+
+  ANYCCL_INLINE static bool involvesThread(H hunk) { return hunk.has(0); }
+  ANYCCL_INLINE static u32 offset(H hunk, u32 word) { return hunk.offset(word); }
+};
+
+}  // namespace anyccl
