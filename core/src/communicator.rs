@@ -1,7 +1,6 @@
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
+use crate::call_lock::CallLock;
 use crate::device::{Control, Device, Executor, Located, Row, Task, Work};
 use crate::planner::{self, Planner};
 use crate::registry::{Agent, Registry};
@@ -15,7 +14,7 @@ pub(crate) struct State<E> {
 /// One rank of a communicator.
 pub struct Communicator<D: Device> {
     // The executor comes first so that it stops, and unmaps its peers, before they hear that this rank has left.
-    pub(crate) state: Mutex<State<D::Executor>>,
+    pub(crate) state: CallLock<State<D::Executor>>,
     registry: Arc<Registry>,
     control: Arc<<D::Executor as Executor>::Control>,
     device: D,
@@ -35,7 +34,7 @@ impl<D: Device> Communicator<D> {
         let planner = Planner::new(rank, ranks, config.clone(), executor.tuning());
         Ok(Self {
             control: executor.control(),
-            state: Mutex::new(State { executor, planner }),
+            state: CallLock::new(State { executor, planner }),
             registry: Arc::new(Registry::new(mesh, team)),
             device,
             name: id.name(),

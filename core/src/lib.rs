@@ -8,6 +8,7 @@
 pub mod algorithms;
 mod allowed;
 mod call;
+mod call_lock;
 mod choice;
 mod communicator;
 mod config;

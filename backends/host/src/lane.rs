@@ -7,7 +7,7 @@ use anyccl_core::{Fault, FaultKind, MAX_RANKS};
 
 use crate::inbox::Head;
 use crate::link::{Arrival, Link};
-use crate::program::{Fold, Instruction, Own, Place};
+use crate::program::{Fold, Instruction, Memory, Own, Place};
 use crate::reduce::{self, Kernel};
 
 /// Why a lane has stopped short of its end.
@@ -31,7 +31,7 @@ pub struct Channel {
     /// By peer. The rank's own is never used.
     pub links: Vec<Link>,
     pub scratch: Vec<u8>,
-    /// As `Place::Peer` numbers them.
+    /// As `Memory::Peer` numbers them.
     pub peer_buffers: [usize; 2 * MAX_RANKS],
     sources: [usize; MAX_RANKS],
     destinations: [usize; MAX_RANKS],
@@ -88,6 +88,11 @@ impl Job {
                     unsafe { reduce::copy(message as usize, self.own(to, tile_start), bytes) };
                     link.consume();
                 }
+                Instruction::Copy(from, to) => {
+                    let bytes = self.length(from.index as usize, tile_start);
+                    // SAFETY: as in `fold`.
+                    unsafe { reduce::copy(self.own(from, tile_start), self.own(to, tile_start), bytes) };
+                }
                 // SAFETY: passed on from the caller.
                 Instruction::Fold(ref fold) => unsafe { self.fold(fold, tile_start, channel, head)? },
                 Instruction::SkipOffer(_) if tile_start > 0 => {}
@@ -136,6 +141,17 @@ impl Job {
     }
 
     #[inline(always)]
+    fn address(&self, memory: Memory, tile_start: usize, channel: &mut Channel) -> usize {
+        match memory {
+            Memory::Own(chunk) => self.own(chunk, tile_start),
+            Memory::Peer { buffer, index } => {
+                channel.peer_buffers[buffer as usize].wrapping_add(self.offset(index as usize, tile_start))
+            }
+            Memory::Scratch { offset } => (channel.scratch.as_mut_ptr() as usize).next_multiple_of(64) + offset as usize,
+        }
+    }
+
+    #[inline(always)]
     pub fn message(&self, link: &Link, rank: usize) -> Result<*mut u8, Halt> {
         let mut spins = self.spins;
         loop {
@@ -176,30 +192,20 @@ impl Job {
     unsafe fn fold(&self, fold: &Fold, tile_start: usize, channel: &mut Channel, head: &Head) -> Result<(), Halt> {
         let bytes = self.length(fold.extent, tile_start);
         let inline = bytes < self.inline_below;
-        let Channel { rank, links, scratch, peer_buffers, sources, destinations } = channel;
-        let (sources, destinations) =
-            (&mut sources[..fold.sources.len()], &mut destinations[..fold.destinations.len()]);
-        let mut address = |place: &Place, is_source: bool| {
-            Ok(match *place {
-                Place::Own(chunk) => self.own(chunk, tile_start),
-                Place::Link { peer, offset } => {
-                    let link = &mut links[peer as usize];
-                    (if is_source { self.message(link, *rank) } else { self.room(link, inline) })? as usize
-                        + offset as usize
-                }
-                Place::Peer { buffer, index } => {
-                    peer_buffers[buffer as usize].wrapping_add(self.offset(index as usize, tile_start))
-                }
-                Place::Scratch { offset } => (scratch.as_mut_ptr() as usize).next_multiple_of(64) + offset as usize,
-            })
-        };
         // The destinations first, since there is usually room and the sources have yet to arrive.
-        for (place, destination) in fold.destinations.iter().zip(&mut *destinations) {
-            *destination = address(place, false)?;
+        for (at, place) in fold.destinations.iter().enumerate() {
+            channel.destinations[at] = match *place {
+                Place::Link { peer, offset } => self.room(&mut channel.links[peer as usize], inline)? as usize + offset as usize,
+                Place::Memory(memory) => self.address(memory, tile_start, channel),
+            };
         }
-        for (place, source) in fold.sources.iter().zip(&mut *sources) {
-            *source = address(place, true)?;
+        for (at, place) in fold.sources.iter().enumerate() {
+            channel.sources[at] = match *place {
+                Place::Link { peer, offset } => self.message(&channel.links[peer as usize], channel.rank)? as usize + offset as usize,
+                Place::Memory(memory) => self.address(memory, tile_start, channel),
+            };
         }
+        let (sources, destinations) = (&channel.sources[..fold.sources.len()], &channel.destinations[..fold.destinations.len()]);
 
         if fold.touches_peers {
             enter_peers(head)?;
@@ -217,8 +223,12 @@ impl Job {
             head.inside.0.store(0, Release);
         }
 
-        fold.posts.iter().for_each(|&peer| links[peer].post(inline, self.fingerprint));
-        fold.consumes.iter().for_each(|&peer| links[peer].consume());
+        for &peer in &fold.posts {
+            channel.links[peer].post(inline, self.fingerprint);
+        }
+        for &peer in &fold.consumes {
+            channel.links[peer].consume();
+        }
         Ok(())
     }
 }

@@ -2,17 +2,18 @@
 //! that the first can proceed while the last still waits.
 
 use anyccl_core::Protocol;
-use anyccl_core::schedule::{self, Buffer, Operand, Plan, Schedule, Step};
+use anyccl_core::schedule::{self, Buffer, Chunk, Operand, Plan, Schedule, Step};
 
 use crate::inbox::Layout;
 use crate::link::INLINE_BYTES;
 
 /// Links are named by their index on the lane's channel, which is their peer.
-#[derive(Clone)]
+#[repr(u8)]
 pub enum Instruction {
     /// The commonest folds, which need no lists.
     Send(Own, usize),
     Recv(usize, Own),
+    Copy(Own, Own),
     Fold(Fold),
     Wait(usize),
     /// A wait in the first tile only.
@@ -30,7 +31,6 @@ pub enum Instruction {
     },
 }
 
-#[derive(Clone)]
 pub struct Fold {
     pub sources: Box<[Place]>,
     pub destinations: Box<[Place]>,
@@ -51,19 +51,16 @@ pub struct Own {
 
 #[derive(Clone, Copy)]
 pub enum Place {
+    Memory(Memory),
+    Link { peer: u32, offset: u32 },
+}
+
+#[derive(Clone, Copy)]
+pub enum Memory {
     Own(Own),
     /// Buffer `2 * rank` is that rank's input, and the next its output.
-    Peer {
-        buffer: u32,
-        index: u32,
-    },
-    Scratch {
-        offset: u32,
-    },
-    Link {
-        peer: u32,
-        offset: u32,
-    },
+    Peer { buffer: u32, index: u32 },
+    Scratch { offset: u32 },
 }
 
 pub struct Routine {
@@ -169,16 +166,14 @@ fn step(step: &Step, tile_bytes: usize, mut offers: Vec<usize>) -> Vec<Instructi
 }
 
 fn fold(fold: &schedule::Fold, ending: &[schedule::Fold], scales: bool, tile_bytes: usize) -> Instruction {
-    let place = |operand: &Operand| match *operand {
-        Operand::Local(chunk) => {
-            Place::Own(Own { is_output: chunk.buffer == Buffer::Output, index: chunk.index as u32 })
-        }
-        Operand::Peer(peer, chunk) => Place::Peer {
-            buffer: 2 * peer as u32 + u32::from(chunk.buffer == Buffer::Output),
-            index: chunk.index as u32,
-        },
-        Operand::Scratch(index) => Place::Scratch { offset: (index * tile_bytes) as u32 },
-        Operand::Fifo { peer, part } => Place::Link { peer: peer as u32, offset: (part * tile_bytes) as u32 },
+    let is_output = |chunk: Chunk| chunk.buffer == Buffer::Output;
+    let place = |operand: &Operand| {
+        Place::Memory(match *operand {
+            Operand::Local(chunk) => Memory::Own(Own { is_output: is_output(chunk), index: chunk.index as u32 }),
+            Operand::Peer(peer, chunk) => Memory::Peer { buffer: 2 * peer as u32 + u32::from(is_output(chunk)), index: chunk.index as u32 },
+            Operand::Scratch(index) => Memory::Scratch { offset: (index * tile_bytes) as u32 },
+            Operand::Fifo { peer, part } => return Place::Link { peer: peer as u32, offset: (part * tile_bytes) as u32 },
+        })
     };
     let fold = Fold {
         sources: fold.sources.iter().map(place).collect(),
@@ -191,8 +186,9 @@ fn fold(fold: &schedule::Fold, ending: &[schedule::Fold], scales: bool, tile_byt
     };
     match (&*fold.sources, &*fold.destinations, &*fold.consumes, &*fold.posts) {
         _ if scales || ending.len() != 1 => Instruction::Fold(fold),
-        (&[Place::Own(from)], [Place::Link { .. }], [], &[peer]) => Instruction::Send(from, peer),
-        ([Place::Link { .. }], &[Place::Own(to)], &[peer], []) => Instruction::Recv(peer, to),
+        (&[Place::Memory(Memory::Own(from))], [Place::Link { .. }], [], &[peer]) => Instruction::Send(from, peer),
+        ([Place::Link { .. }], &[Place::Memory(Memory::Own(to))], &[peer], []) => Instruction::Recv(peer, to),
+        (&[Place::Memory(Memory::Own(from))], &[Place::Memory(Memory::Own(to))], [], []) => Instruction::Copy(from, to),
         _ => Instruction::Fold(fold),
     }
 }
