@@ -3,6 +3,7 @@
 
 mod id;
 mod mesh;
+mod private;
 mod service;
 mod socket;
 
@@ -24,6 +25,8 @@ pub enum Error {
     Timeout { missing: Vec<usize>, waited: Duration },
     #[error("rank {0} has left the communicator")]
     Departed(usize),
+    #[error("this rank has given up waiting")]
+    GivenUp,
     #[error("malformed control message: {0}")]
     Malformed(#[from] postcard::Error),
     #[error("control socket: {0}")]

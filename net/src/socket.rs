@@ -13,14 +13,17 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::Result;
+use crate::private::PrivateSocket;
 
 const MAX_PACKET_BYTES: usize = 4096;
 
-fn socket(flags: SocketFlags) -> rustix::io::Result<OwnedFd> {
-    net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC | flags, None)
+fn socket(flags: SocketFlags) -> rustix::io::Result<PrivateSocket> {
+    PrivateSocket::new(|| {
+        net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC | flags, None)
+    })
 }
 
-pub struct Listener(OwnedFd);
+pub struct Listener(PrivateSocket);
 
 impl Listener {
     /// `None` if the address is taken.
@@ -36,7 +39,7 @@ impl Listener {
 
     /// `None` if nobody of this user is calling.
     pub fn accept(&self) -> Result<Option<Connection>> {
-        match net::accept_with(&self.0, SocketFlags::CLOEXEC) {
+        match PrivateSocket::new(|| net::accept_with(&self.0, SocketFlags::CLOEXEC)) {
             Err(Errno::AGAIN | Errno::INTR | Errno::CONNABORTED) => Ok(None),
             other => Connection::if_same_user(other?),
         }
@@ -57,7 +60,7 @@ impl Drop for Listener {
     }
 }
 
-pub struct Connection(OwnedFd);
+pub struct Connection(PrivateSocket);
 
 impl Connection {
     /// `None` if nobody of this user listens there.
@@ -70,7 +73,7 @@ impl Connection {
         Self::if_same_user(socket)
     }
 
-    fn if_same_user(socket: OwnedFd) -> Result<Option<Self>> {
+    fn if_same_user(socket: PrivateSocket) -> Result<Option<Self>> {
         let same = net::sockopt::socket_peercred(&socket)?.uid == rustix::process::geteuid();
         Ok(same.then_some(Self(socket)))
     }
