@@ -4,7 +4,7 @@ use crate::call_lock::CallLock;
 use crate::device::{Control, Device, Executor, Located, Row, Task, Work};
 use crate::planner::{self, Planner};
 use crate::registry::{Agent, Registry};
-use crate::{Call, Collective, Config, Error, Footprint, Registration, Result, Scalar, UniqueId, setup};
+use crate::{Call, Collective, Config, Error, Footprint, Registration, Result, Roster, Scalar, UniqueId, setup};
 
 pub(crate) struct State<E> {
     pub executor: E,
@@ -26,7 +26,12 @@ pub struct Communicator<D: Device> {
 impl<D: Device> Communicator<D> {
     /// Returns when all ranks have joined.
     pub fn new(device: D, id: UniqueId, rank: usize, ranks: usize, config: &Config) -> Result<Self> {
-        let (mesh, team) = setup::meet(&device, id, rank, ranks, config)?;
+        Self::join(device, Seat::new(id, rank, ranks)?, config, &|| false)
+    }
+
+    /// While it waits for the other ranks, it asks now and then whether to give up.
+    pub fn join(device: D, seat: Seat, config: &Config, give_up: &dyn Fn() -> bool) -> Result<Self> {
+        let ((mesh, team), Seat { id, rank, ranks }) = (setup::meet(&device, seat, config, give_up)?, seat);
         let executor = setup::connect(&device, &mesh, &team, |mesh, executor| {
             mesh.serve(Arc::new(Agent::new(device.clone(), executor.control())));
         })?;
@@ -84,13 +89,24 @@ impl<D: Device> Communicator<D> {
     /// All ranks call it. Those of one `colour` get a seat each in a new communicator, ordered by `key` and then by
     /// their rank in this one.
     pub fn split(&self, colour: Option<u32>, key: i64) -> Result<Option<Seat>> {
-        let wishes = self.registry.mesh.exchange(&(colour, key, UniqueId::new()?.to_bytes().to_vec()), None)?;
+        let wish = (colour, key, UniqueId::new()?.to_bytes().to_vec());
+        let wishes =
+            self.registry.mesh.exchange_unless(&wish, None, &|| matches!(self.status(), Err(Error::Aborted)))?;
         let mut members: Vec<_> = wishes.iter().map(|(wish, _)| wish).enumerate().collect();
         members.retain(|(_, (theirs, ..))| colour.is_some() && *theirs == colour);
         members.sort_by_key(|(_, (_, key, _))| *key);
         let Some(rank) = members.iter().position(|&(rank, _)| rank == self.rank) else { return Ok(None) };
         let (_, (.., id)) = members[0];
         Ok(Some(Seat { id: UniqueId::from_bytes(id)?, rank, ranks: members.len() }))
+    }
+
+    /// Waits for a call that another thread is making.
+    pub fn with_executor<R>(&self, body: impl FnOnce(&D::Executor) -> R) -> R {
+        body(&self.state.lock().executor)
+    }
+
+    pub fn roster(&self) -> Roster {
+        self.registry.mesh.roster()
     }
 
     pub fn config(&self) -> &Config {
@@ -188,6 +204,7 @@ impl<D: Device> Communicator<D> {
 
 /// A rank's place in a communicator that it has yet to join.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Seat {
     pub id: UniqueId,
     pub rank: usize,

@@ -47,6 +47,7 @@ impl From<anyccl_net::Error> for Error {
             Net::RankTaken(_) | Net::SizeDisagreement { .. } => Self::InvalidUsage(error.to_string()),
             Net::Timeout { .. } => Self::Timeout(error.to_string()),
             Net::Departed(rank) => Self::PeerDeparted { rank },
+            Net::GivenUp => Self::Aborted,
             Net::Malformed(_) => Self::Connection(error.to_string()),
             Net::Io(cause) => Self::System { action: "use the control socket", cause },
         }

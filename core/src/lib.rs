@@ -5,6 +5,7 @@
 //! call -> validate -> choose -> schedule (cached) -> Executor::launch
 //! ```
 
+mod accumulate;
 pub mod algorithms;
 mod allowed;
 mod call;

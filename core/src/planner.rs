@@ -32,6 +32,8 @@ pub struct Planner {
     config: Config,
     tuning: Tuning,
     loaded: HashMap<Choice, Loaded>,
+    /// The program of [`Communicator::accumulate`](crate::Communicator::accumulate).
+    pub accumulation: Option<usize>,
     /// Applications repeat a few shapes, and finding one here costs a few nanoseconds.
     recent: Box<[Option<Recent>; 1 << RECENT_BITS]>,
 }
@@ -56,7 +58,15 @@ pub fn footprint(call: &Call, rank: usize, ranks: usize) -> Result<Footprint> {
 
 impl Planner {
     pub fn new(rank: usize, ranks: usize, config: Config, tuning: Tuning) -> Self {
-        Self { rank, ranks, config, tuning, loaded: HashMap::new(), recent: Box::new([None; 1 << RECENT_BITS]) }
+        Self {
+            rank,
+            ranks,
+            config,
+            tuning,
+            loaded: HashMap::new(),
+            accumulation: None,
+            recent: Box::new([None; 1 << RECENT_BITS]),
+        }
     }
 
     #[inline(always)]

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use anyccl_net::Mesh;
 
 use crate::device::{Device, Executor, Export, Placement};
-use crate::{Config, Error, MAX_RANKS, Member, Result, Team, UniqueId};
+use crate::{Config, Error, MAX_RANKS, Member, Result, Seat, Team, UniqueId};
 
 /// Process ids alone repeat across containers, and a random number alone is inherited by a fork.
 fn process_identity() -> u128 {
@@ -15,16 +15,25 @@ fn process_identity() -> u128 {
     u128::from(*RANDOM) << 64 | u128::from(std::process::id())
 }
 
-pub fn meet(device: &impl Device, id: UniqueId, rank: usize, ranks: usize, config: &Config) -> Result<(Mesh, Team)> {
-    if !(1..=MAX_RANKS).contains(&ranks) {
-        return Err(Error::InvalidArgument(format!("a communicator has 1 to {MAX_RANKS} ranks, not {ranks}")));
+impl Seat {
+    /// Refuses a seat that no communicator has.
+    pub fn new(id: UniqueId, rank: usize, ranks: usize) -> Result<Self> {
+        if !(1..=MAX_RANKS).contains(&ranks) {
+            return Err(Error::InvalidArgument(format!("a communicator has 1 to {MAX_RANKS} ranks, not {ranks}")));
+        }
+        if rank >= ranks {
+            return Err(Error::InvalidArgument(format!("rank {rank} is not among the {ranks} ranks")));
+        }
+        Ok(Self { id, rank, ranks })
     }
-    if rank >= ranks {
-        return Err(Error::InvalidArgument(format!("rank {rank} is not among the {ranks} ranks")));
-    }
+}
+
+pub fn meet(device: &impl Device, seat: Seat, config: &Config, give_up: &dyn Fn() -> bool) -> Result<(Mesh, Team)> {
+    let Seat { id, rank, ranks } = seat;
     let mesh = Mesh::join(id, rank, ranks, config.init_timeout)?;
     let own = Member { card: device.card(), process: process_identity(), config: config.clone() };
-    let members: Vec<Member> = mesh.exchange(&own, None)?.into_iter().map(|(member, _)| member).collect();
+    let members: Vec<Member> =
+        mesh.exchange_unless(&own, None, give_up)?.into_iter().map(|(member, _)| member).collect();
     for (peer, member) in members.iter().enumerate() {
         let (theirs, ours) = (&member.card.backend, &own.card.backend);
         if theirs != ours {

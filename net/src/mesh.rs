@@ -28,12 +28,25 @@ impl Mesh {
     where
         T: Serialize + DeserializeOwned,
     {
+        self.exchange_unless(value, file, &|| false)
+    }
+
+    /// As [`exchange`](Self::exchange), but asks now and then whether to give up.
+    pub fn exchange_unless<T: Serialize + DeserializeOwned>(
+        &self,
+        value: &T,
+        file: Option<BorrowedFd<'_>>,
+        give_up: &dyn Fn() -> bool,
+    ) -> Result<Vec<(T, Option<OwnedFd>)>> {
         let (shared, round) = (&*self.service.shared, self.rounds.fetch_add(1, Relaxed));
         let seat = shared.seat;
         let body = postcard::to_stdvec(value)?;
         let started = Instant::now();
         let mut unsent: Vec<usize> = seat.peers().collect();
         loop {
+            if give_up() {
+                return Err(Error::GivenUp);
+            }
             for peer in std::mem::take(&mut unsent) {
                 // A rank listens before it first sends, so one that has been heard and does not answer has gone.
                 let has_listened = round > 0 || shared.mail.lock().contributions.contains_key(&(round, peer));
@@ -70,7 +83,7 @@ impl Mesh {
             };
             // A latecomer calls every rank that listens, which ends this wait. One with another idea of the
             // communicator's size may not, so look again now and then.
-            shared.arrived.wait_for(&mut mail, left.min(Duration::from_millis(200)));
+            shared.arrived.wait_for(&mut mail, left.min(Duration::from_millis(100)));
         }
     }
 

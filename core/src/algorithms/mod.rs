@@ -42,6 +42,12 @@ pub fn plan(choice: Choice, rank: usize, ranks: usize) -> Plan {
     Plan { staged, direct }
 }
 
+/// Folds the input into the output, and involves no peer.
+pub(crate) fn accumulation() -> Plan {
+    let step = fold([Local(output(0)), Local(input(0))], [Local(output(0))]);
+    Plan { staged: Outline::tiled(1, vec![step]).with(Protocol::Simple), direct: None }
+}
+
 fn staged(collective: Collective, algorithm: Algorithm, seat: Seat) -> Outline {
     use Algorithm::*;
     use Collective::*;
