@@ -10,32 +10,30 @@ namespace anyccl {
 template <class T, u32 Words>
 class Accumulator {
  public:
-  ANYCCL_INLINE explicit Accumulator(Reduction reduction) : reduction_(reduction) {}
-
-  ANYCCL_INLINE void start(const u64 (&words)[Words]) {
+  ANYCCL_INLINE void start(Reduction reduction, const u64 (&words)[Words]) {
     each(words, [](Value, Value next) { return next; });
-    if (reduction_ == Reduction::Scale || (reduction_ == Reduction::Mean && !T::kIsInteger)) {
-      each(words, [k = factor()](Value a, Value) { return T::multiply(a, k); });
+    if (reduction == Reduction::Scale || (reduction == Reduction::Mean && !T::kIsInteger)) {
+      each(words, [k = factor(reduction)](Value a, Value) { return T::multiply(a, k); });
     }
   }
 
-  ANYCCL_INLINE void fold(const u64 (&words)[Words]) {
-    if (reduction_ == Reduction::Sum || (reduction_ == Reduction::Mean && T::kIsInteger)) {
+  ANYCCL_INLINE void fold(Reduction reduction, const u64 (&words)[Words]) {
+    if (reduction == Reduction::Sum || (reduction == Reduction::Mean && T::kIsInteger)) {
       each(words, [](Value a, Value b) { return T::add(a, b); });
-    } else if (reduction_ == Reduction::Prod) {
+    } else if (reduction == Reduction::Prod) {
       each(words, [](Value a, Value b) { return T::multiply(a, b); });
-    } else if (reduction_ == Reduction::Max) {
+    } else if (reduction == Reduction::Max) {
       each(words, [this](Value a, Value b) { return type_.maximum(a, b); });
-    } else if (reduction_ == Reduction::Min) {
+    } else if (reduction == Reduction::Min) {
       each(words, [this](Value a, Value b) { return type_.minimum(a, b); });
     } else if constexpr (!T::kIsInteger) {
-      each(words, [k = factor()](Value a, Value b) { return T::add(a, T::multiply(b, k)); });
+      each(words, [k = factor(reduction)](Value a, Value b) { return T::add(a, T::multiply(b, k)); });
     }
   }
 
-  ANYCCL_INLINE void finish(u64 (&words)[Words]) {
+  ANYCCL_INLINE void finish(Reduction reduction, u64 (&words)[Words]) {
     if constexpr (T::kIsInteger) {
-      if (reduction_ == Reduction::Mean) each(words, [this](Value sum, Value) { return type_.divideByRanks(sum); });
+      if (reduction == Reduction::Mean) each(words, [this](Value sum, Value) { return type_.divideByRanks(sum); });
     }
     ANYCCL_UNROLL
     for (u32 w = 0; w < Words; w++) {
@@ -49,12 +47,12 @@ class Accumulator {
   using Value = typename T::Value;
   static constexpr u32 kPerWord = 64 / T::kBits;
 
-  ANYCCL_INLINE Value factor() const {
+  ANYCCL_INLINE Value factor([[maybe_unused]] Reduction reduction) const {
     if constexpr (T::kIsInteger) {
       return T::factor();
     } else {
       const u64 scalar = block().scalar;
-      return reduction_ == Reduction::Mean && T::kBits < 32 ? F32::widen(scalar) : type_.widen(scalar);
+      return reduction == Reduction::Mean && T::kBits < 32 ? F32::widen(scalar) : type_.widen(scalar);
     }
   }
 
@@ -67,7 +65,6 @@ class Accumulator {
   }
 
   T type_;
-  Reduction reduction_;
   Value values_[Words * kPerWord] = {};
 };
 

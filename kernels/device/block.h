@@ -6,6 +6,12 @@
 
 namespace anyccl {
 
+// What this block handles of every chunk.
+struct Share {
+  u64 chunk_bytes, start, bytes;
+};
+
+// It has all that steps need of their work too, because the fold loops leave few registers to carry that in.
 struct Block {
   u64 program[kMaxProgramWords];
   union {
@@ -31,11 +37,18 @@ struct Block {
   // One word for each phase between barriers, so that none is read and written in the same phase.
   u32 fault_at_entry, fault_in_open, fault_in_fold;
   u32 sequence;
-  u32 rank, ranks;
+  u32 rank, ranks, channel;
   Address inbox;
+  // Of the channel's link to rank 0.
+  Address counters;
+
   // Of the current work.
-  u64 scalar;
+  Share staged, direct;
+  u64 total_bytes, scalar;
+  u32 fingerprint;
+  Family family;
   Format format;
+  Reduction reduction, scaling;
   bool all_reachable;
 };
 

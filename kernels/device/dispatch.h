@@ -9,25 +9,24 @@
 namespace anyccl {
 
 // Words of each protocol, in the order of `Protocol`, and then aligned packs.
-enum class Loop : u8 { Words, Packets, Lines, Packs, PairOfPacks };
+enum class Loop : u8 { Words, Packets, Lines, Packs };
 
 ANYCCL_INLINE void runMove(Loop loop, PackedJob job) {
-  if (loop == Loop::Packets) return foldWords<Raw, Packets<4>, 1>(job);
-  if (loop == Loop::Words) return foldWords<Raw, Plain<4>, 1>(job);
-  if (loop == Loop::Lines) return foldWords<Raw, Lines, 1>(job);
-  foldPacks<Raw, 1>(job);
+  if (loop == Loop::Packets) return foldWords<Raw, Packets<4>>(job);
+  if (loop == Loop::Words) return foldWords<Raw, Plain<4>>(job);
+  if (loop == Loop::Lines) return foldWords<Raw, Lines<2>>(job);
+  foldPacks<Raw>(job);
 }
 
 // In the order of `Family`.
 #define ANYCCL_FOR_EACH_TYPE(X) X(Int8) X(Int32) X(Int64) X(Fp8) X(F16) X(Bf16) X(F32) X(F64)
 
 // In the order of `Loop`. Packets are for short messages, which one word for each thread spreads the widest.
-#define ANYCCL_FOR_EACH_LOOP(X, T)        \
-  X(Words, foldWords<T, Plain<4>, 2>)     \
-  X(Packets, foldWords<T, Packets<1>, 4>) \
-  X(Lines, foldWords<T, Lines, 2>)        \
-  X(Packs, foldPacks<T, kMany>)           \
-  X(PairOfPacks, foldPacks<T, 2>)
+#define ANYCCL_FOR_EACH_LOOP(X, T)            \
+  X(Words, foldWords<T, Plain<T::kPacks>, 2>) \
+  X(Packets, foldWords<T, Packets<1>, 4>)     \
+  X(Lines, foldWords<T, Lines<1>, 2>)         \
+  X(Packs, foldPacks<T>)
 
 #ifdef ANYCCL_INDIRECT_CALL
 
@@ -35,7 +34,7 @@ using FoldLoop = void (*)(PackedJob);
 
 #define ANYCCL_ENTRY(name, ...) __VA_ARGS__,
 #define ANYCCL_ROW(T) {ANYCCL_FOR_EACH_LOOP(ANYCCL_ENTRY, T)},
-ANYCCL_TABLE FoldLoop kFoldTable[][u32(Loop::PairOfPacks) + 1] = {ANYCCL_FOR_EACH_TYPE(ANYCCL_ROW)};
+ANYCCL_TABLE FoldLoop kFoldTable[][u32(Loop::Packs) + 1] = {ANYCCL_FOR_EACH_TYPE(ANYCCL_ROW)};
 
 ANYCCL_INLINE void runReduce(Family family, Loop loop, PackedJob job) { kFoldTable[u32(family)][u32(loop)](job); }
 

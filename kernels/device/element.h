@@ -122,4 +122,9 @@ struct Raw {
   static constexpr u32 kPacks = 8;
 };
 
+template <class T>
+constexpr bool kOnlyCopies = false;
+template <>
+constexpr bool kOnlyCopies<Raw> = true;
+
 }  // namespace anyccl

@@ -30,11 +30,11 @@ class Patience {
 };
 
 // Tells the host and every rank, this one's other blocks included. Thread `r` tells rank `r`.
-ANYCCL_INLINE void spreadFault(u32 fault, u32 ranks) {
+ANYCCL_INLINE void spreadFault(u32 fault) {
   const Block& b = block();
   const Address status = b.team.status + Status::kFaultAt;
   if (threadIndex() == 0 && loadRelaxed<u32>(status) == 0) storeRelaxed<u32>(status, fault);
-  if (threadIndex() < ranks) storeRelaxed<u32>(b.team.inboxes[threadIndex()] + InboxHead::kFaultAt, fault);
+  if (threadIndex() < b.ranks) storeRelaxed<u32>(b.team.inboxes[threadIndex()] + InboxHead::kFaultAt, fault);
 }
 
 }  // namespace anyccl

@@ -50,7 +50,7 @@ ANYCCL_INLINE void writeWords(typename Encoding::H hunk, u32 operand, const u64 
 template <class T, class Encoding, u32 Together>
 ANYCCL_INLINE bool reduceWords(Job job, typename Encoding::H hunk, u64 (&result)[Encoding::kWords]) {
   constexpr u32 kWords = Encoding::kWords;
-  Accumulator<T, kWords> total(job.reduction);
+  Accumulator<T, kWords> total;
   ANYCCL_NO_UNROLL
   for (u32 first = 0; first < job.sources; first += Together) {
     const u32 operand = hunk.first_operand + first, sources = smaller(job.sources - first, Together);
@@ -67,18 +67,17 @@ ANYCCL_INLINE bool reduceWords(Job job, typename Encoding::H hunk, u64 (&result)
     // The words queue up for one copy of the arithmetic: an index would put them on the stack.
     ANYCCL_NO_UNROLL
     for (u32 s = 0; s < sources; s++) {
-      first + s == 0 ? total.start(words[0]) : total.fold(words[0]);
+      first + s == 0 ? total.start(job.reduction, words[0]) : total.fold(job.reduction, words[0]);
       ANYCCL_UNROLL
       for (u32 i = kWords; i < Together * kWords; i++)
         words[i / kWords - 1][i % kWords] = words[i / kWords][i % kWords];
     }
   }
-  total.finish(result);
+  total.finish(job.reduction, result);
   return true;
 }
 
-// With `Together` at 1, it only copies.
-template <class T, class Encoding, u32 Together>
+template <class T, class Encoding, u32 Together = 1>
 ANYCCL_OUTLINED void foldWords(PackedJob packed) {
   using H = typename Encoding::H;
   Job job = unpack(packed);
@@ -87,8 +86,8 @@ ANYCCL_OUTLINED void foldWords(PackedJob packed) {
   forEachHunk<H>(job, [&](H hunk) {
     if (tails_only) hunk.start = hunk.end & ~15u;
     if (!Encoding::involvesThread(hunk)) return true;
-    u64 words[Encoding::kWords];
-    if constexpr (Together == 1) {
+    u64 words[Encoding::kWords] = {};  // To ptxas, a register that some path leaves unset is live everywhere.
+    if constexpr (kOnlyCopies<T>) {
       Read<Encoding> read;
       read.begin(hunk, hunk.first_operand);
       if (!read.complete(hunk, hunk.first_operand, words)) return false;

@@ -20,9 +20,6 @@ ANYCCL_INLINE Job unpack(PackedJob job) {
   return bitCast<Job>(u64(warpUniform(u32(u64(job) >> 32))) << 32 | warpUniform(u32(job)));
 }
 
-// As a number of sources: known only at run time.
-constexpr u32 kMany = 0;
-
 // A warp's stretch of one fold. A thread's units are a warp apart, so that each access of the warp is contiguous.
 template <u32 UnitBytes, u32 Units>
 struct Hunk {

@@ -30,20 +30,37 @@ ANYCCL_INLINE u64 peekProgramWord(const Work& work, u32 index) {
   return index < work.lane_words ? loadPrivate<u64>(programOf(work) + 8 * index) : 0;
 }
 
-// `first_word` is this thread's `peekProgramWord`.
-ANYCCL_INLINE void loadWork(const Work& work, u64 first_word) {
+ANYCCL_INLINE Share shareOf(const Work& work, const Binding& binding) {
+  const u64 start = smaller(blockX() / work.lanes * binding.share_bytes, binding.chunk_bytes);
+  return {binding.chunk_bytes, start, smaller(binding.share_bytes, binding.chunk_bytes - start)};
+}
+
+// By the last thread, whose warp has the least else to do.
+ANYCCL_INLINE void describeWork(const Work& work) {
+  if (threadIndex() != blockThreads() - 1) return;
+  Block& b = block();
+  b.buffers[work.rank][0] = work.input;
+  b.buffers[work.rank][1] = work.output;
+  b.staged = shareOf(work, work.staged);
+  b.direct = shareOf(work, work.direct);
+  b.total_bytes = work.bytes;
+  b.scalar = work.scalar_bytes != 0 ? loadBytes(work.scalar, work.scalar_bytes) : work.scalar;
+  b.family = work.family;
+  b.format = work.format;
+  b.reduction = work.reduction;
+  b.scaling = work.scaling;
+  b.all_reachable = isReachable(work);
+}
+
+// The work is the row's call number `call`. `first_word` is this thread's `peekProgramWord`.
+ANYCCL_INLINE void loadWork(const Work& work, u32 call, u64 first_word) {
   Block& b = block();
   ANYCCL_NO_UNROLL
   for (u32 i = threadIndex(); i < work.lane_words; i += blockThreads()) {
     b.program[i] = fetchProgramWord(work, i, i == threadIndex() ? first_word : peekProgramWord(work, i));
   }
-  if (threadIndex() == 0) {
-    b.buffers[work.rank][0] = work.input;
-    b.buffers[work.rank][1] = work.output;
-    b.all_reachable = isReachable(work);
-    b.scalar = work.scalar_bytes != 0 ? loadBytes(work.scalar, work.scalar_bytes) : work.scalar;
-    b.format = work.format;
-  }
+  if (threadIndex() != 0) return;
+  b.fingerprint = work.fingerprint + (isTransfer(work) ? 0 : (b.sequence + 2 * call) * 0x9e3779b1u);
 }
 
 // Every address here comes from the parameters, and every load is issued before any is used: one trip to memory.
@@ -51,16 +68,19 @@ ANYCCL_INLINE void loadState(const Work& work) {
   Block& b = block();
   constexpr u32 kTeamWords = sizeof(Team) / 8;
   const u32 thread = threadIndex(), peer = smaller<u32>(thread, work.ranks - 1);
+  const u32 channel = work.first_channel + blockX(), first_link = channel * work.ranks;
+  const Address first_counters = work.workspace + sizeof(Workspace) + first_link * sizeof(Counters);
   const u64 first_word = peekProgramWord(work, thread);
   const u64 team_word = loadPrivate<u64>(work.workspace + 8 * smaller(thread, kTeamWords - 1));
-  const Counters counters = bitCast<Counters>(loadPrivate<u64>(countersOf(work, peer)));
+  const Counters counters = bitCast<Counters>(loadPrivate<u64>(first_counters + peer * sizeof(Counters)));
   u32 credit = 0, fault = 0, sequence = 0;
-  if (thread < work.ranks) credit = loadRelaxed<u32>(mailboxIn(work.inbox, work, peer) + Mailbox::kCreditAt);
+  if (thread < work.ranks) credit = loadRelaxed<u32>(mailboxIn(work.inbox, first_link + peer) + Mailbox::kCreditAt);
   if (thread == 0) {
     fault = loadRelaxed<u32>(work.inbox + InboxHead::kFaultAt);
     sequence = fetchAddPrivate(sequenceOf(work, blockX()), 1);
   }
 
+  describeWork(work);
   if (thread < kTeamWords) b.team_words[thread] = team_word;
   if (thread < work.ranks) {
     b.sent[peer] = counters.sent;
@@ -70,12 +90,14 @@ ANYCCL_INLINE void loadState(const Work& work) {
   if (thread == 0) {
     b.rank = work.rank;
     b.ranks = work.ranks;
+    b.channel = channel;
     b.inbox = work.inbox;
+    b.counters = first_counters;
     b.misaligned_in = b.has_tail_in = b.fault_in_open = b.fault_in_fold = 0;
     b.sequence = sequence;
     b.fault_at_entry = fault != 0 ? fault : sequence % 2 != 0 ? faultWord(kFaultOverlap, work.rank) : 0;
   }
-  loadWork(work, first_word);
+  loadWork(work, 0, first_word);
 }
 
 ANYCCL_INLINE void countCalls(const Work& work, u32 calls) {
@@ -88,54 +110,48 @@ ANYCCL_INLINE void countCalls(const Work& work, u32 calls) {
   }
 }
 
-// Returns a fault, or zero, alike in all threads.
-ANYCCL_INLINE u32 runSchedule(const Work& work, bool direct, Cursor& cursor) {
+// `begun` counts the steps of this launch. Returns a fault, or zero, alike in all threads.
+ANYCCL_INLINE u32 runSchedule(bool direct, u32& begun) {
   const Block& b = block();
+  const Share& share = direct ? b.direct : b.staged;
   const u32 start = direct ? bitCast<LaneHead>(b.program[0]).direct : 1;
-  const ScheduleHead head = bitCast<ScheduleHead>(b.program[start]);
-  const u64 share = direct ? work.direct.share_bytes : work.staged.share_bytes;
-  cursor.chunk_bytes = direct ? work.direct.chunk_bytes : work.staged.chunk_bytes;
-  cursor.tiling = bitCast<Tiling>(b.program[start + 1]);
-  cursor.protocol = head.protocol;
-  const u64 full_tile = cursor.tiling.tile_bytes;
-  const u64 share_start = smaller(blockX() / work.lanes * share, cursor.chunk_bytes);
-  const u64 bytes = smaller(share, cursor.chunk_bytes - share_start);
+  const auto head = [&] { return bitCast<ScheduleHead>(b.program[start]); };
+  const auto tiling = [&] { return bitCast<Tiling>(b.program[start + 1]); };
   // An empty share has a tile too.
-  const u64 tiled_bytes = larger<u64>(bytes, 1), end = tiled_bytes + head.lag * full_tile;
+  const auto end = [&] { return larger<u64>(share.bytes, 1); };
 
   // The closing steps follow the last turn in the same loop, so that the step is compiled once.
-  for (u64 front = 0; front < end; front += full_tile) {
+  for (u64 front = 0;; front += tiling().tile_bytes) {
+    const bool is_last = front + tiling().tile_bytes >= end() + u64(head().lag) * tiling().tile_bytes;
     u32 at = start + 2;
     ANYCCL_NO_UNROLL
-    for (u32 steps = head.tiled_steps + (end - front <= full_tile ? head.closing_steps : 0); steps > 0; steps--) {
-      const Step step = bitCast<Step>(b.program[at]);
+    for (u32 steps = head().tiled_steps + (is_last ? head().closing_steps : 0); steps > 0; steps--) {
       // Before the step's first tile, this wraps.
-      const u64 offset = front - step.lag * full_tile;
-      if (offset < tiled_bytes) {
-        cursor.tile_start = share_start + offset;
-        cursor.tile_bytes = u32(smaller(bytes - offset, full_tile));
-        if (u32 fault = runStep(work, cursor, step, at + 1)) return fault;
+      const u64 offset = front - u64(stepAt(at).lag) * tiling().tile_bytes;
+      if (offset < end()) {
+        const u32 bytes = u32(smaller<u64>(share.bytes - offset, tiling().tile_bytes));
+        const Tile tile{share.chunk_bytes, share.start + offset, bytes, tiling(), head().protocol, ++begun};
+        if (u32 fault = runStep(tile, at)) return fault;
       }
-      at += 1 + operandsOf(step);
+      at += 1 + operandsOf(stepAt(at));
     }
+    if (is_last) return 0;
   }
-  return 0;
 }
 
 // False after a fault.
-ANYCCL_INLINE bool runWork(const Work& work, u32 call, Cursor& cursor) {
+ANYCCL_INLINE bool runWork(const Work& work, u32& steps_begun) {
   const Block& b = block();
-  cursor.fingerprint = work.fingerprint + (isTransfer(work) ? 0 : (b.sequence + 2 * call) * 0x9e3779b1u);
   const bool offers = bitCast<LaneHead>(b.program[0]).direct != 0;
   u32 fault = b.fault_at_entry;
-  if (fault == 0 && offers) fault = exchangeOffers(work, cursor.fingerprint);
-  if (fault == 0) fault = runSchedule(work, offers && b.all_reachable, cursor);
+  if (fault == 0 && offers) fault = exchangeOffers(work);
+  if (fault == 0) fault = runSchedule(offers && b.all_reachable, steps_begun);
   if (fault == 0) {
-    if (offers) leavePeers(work);
+    if (offers) leavePeers();
     return true;
   }
-  spreadFault(fault, work.ranks);
-  if (offers) withdrawOffer(work);
+  spreadFault(fault);
+  if (offers) withdrawOffer();
   return false;
 }
 
@@ -145,16 +161,18 @@ ANYCCL_INLINE void runRow(const Batch& batch) {
   loadState(first);
   blockBarrier();
 
-  Cursor cursor = {};
-  u32 calls = 0;
+  u32 calls = 0, steps_begun = 0;
   for (u32 index = blockY();;) {
     const Work& work = batch.works[index];
-    if (blockX() < work.blocks && !runWork(work, calls, cursor)) return;
+    if (blockX() < work.blocks && !runWork(work, steps_begun)) return;
     calls++;
     index = work.next;
     if (index == 0) break;
     blockBarrier();  // No thread still reads the program.
-    loadWork(batch.works[index], peekProgramWord(batch.works[index], threadIndex()));
+    const Work& next = batch.works[index];
+    const u64 first_word = peekProgramWord(next, threadIndex());
+    describeWork(next);
+    loadWork(next, calls, first_word);
     blockBarrier();
   }
   countCalls(first, calls);

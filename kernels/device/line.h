@@ -7,12 +7,13 @@
 
 namespace anyccl {
 
+template <u32 Count>
 class Lines {
-  static constexpr u32 kLines = 2, kThreads = kLineBytes / sizeof(Pack);
+  static constexpr u32 kThreads = kLineBytes / sizeof(Pack);
 
  public:
-  using H = Hunk<kLineDataBytes / kThreads, kLines>;
-  static constexpr u32 kWords = 2 * kLines;
+  using H = Hunk<kLineDataBytes / kThreads, Count>;
+  static constexpr u32 kWords = 2 * Count;
   static constexpr bool kHasFlags = true;
 
   ANYCCL_INLINE static bool involvesThread(H) { return true; }
@@ -23,7 +24,7 @@ class Lines {
 
   ANYCCL_INLINE static void request(H hunk, u32 operand, Pack (&packs)[kWords]) {
     ANYCCL_UNROLL
-    for (u32 l = 0; l < kLines; l++) packs[l] = load(hunk, operand, l);
+    for (u32 l = 0; l < Count; l++) packs[l] = load(hunk, operand, l);
   }
 
   // False after a fault.
@@ -31,7 +32,7 @@ class Lines {
     Block& b = block();
     const u64 flag = flagOf(b.message[operand]);
     ANYCCL_UNROLL
-    for (u32 l = 0; l < kLines; l++) {
+    for (u32 l = 0; l < Count; l++) {
       Pack pack = packs[l];
       for (Patience patience; warpAny(holdsFlag() && pack.high != flag); pack = load(hunk, operand, l)) {
         const u32 fault = patience.spend(b.peer[operand]);
@@ -48,7 +49,7 @@ class Lines {
     const Address base = block().address[operand];
     const u64 flag = flagOf(block().message[operand]);
     ANYCCL_UNROLL
-    for (u32 l = 0; l < kLines; l++) {
+    for (u32 l = 0; l < Count; l++) {
       const Pack pack = {words[2 * l], holdsFlag() ? flag : words[2 * l + 1]};
       storeLine(base, number(hunk, l) * kLineBytes + inLine(), pack, number(hunk, l) <= last(hunk));
     }

@@ -9,29 +9,21 @@ namespace anyccl {
 // Marks a packet or a line as part of a message.
 ANYCCL_INLINE u64 flagOf(u32 message) { return u64(message) << 32; }
 
-ANYCCL_INLINE u32 channelOf(const Work& work) { return work.first_channel + blockX(); }
-
-ANYCCL_INLINE Address mailboxIn(Address inbox, const Work& work, u32 writer) {
-  return inbox + sizeof(InboxHead) + (channelOf(work) * work.ranks + writer) * sizeof(Mailbox);
-}
-
-ANYCCL_INLINE Address countersOf(const Work& work, u32 peer) {
-  return work.workspace + sizeof(Workspace) + (channelOf(work) * work.ranks + peer) * sizeof(Counters);
-}
+ANYCCL_INLINE Address mailboxIn(Address inbox, u32 link) { return inbox + sizeof(InboxHead) + link * sizeof(Mailbox); }
 
 class Link {
  public:
-  ANYCCL_INLINE Link(const Work& work, u32 peer) : work_(work), rank_(work.rank), peer_(peer) {}
+  ANYCCL_INLINE explicit Link(u32 peer) : rank_(block().rank), peer_(peer) {}
 
   ANYCCL_INLINE u32 nextIn() const { return block().received[peer_] + 1; }
   ANYCCL_INLINE u32 nextOut() const { return block().sent[peer_] + 1; }
 
   // Both write through, since blocks that share a channel must not store each other's counters.
   ANYCCL_INLINE void countIn(u32 message) const {
-    storePrivate<u32>(countersOf(work_, peer_) + Counters::kReceivedAt, block().received[peer_] = message);
+    storePrivate<u32>(counters() + Counters::kReceivedAt, block().received[peer_] = message);
   }
   ANYCCL_INLINE void countOut(u32 message) const {
-    storePrivate<u32>(countersOf(work_, peer_) + Counters::kSentAt, block().sent[peer_] = message);
+    storePrivate<u32>(counters() + Counters::kSentAt, block().sent[peer_] = message);
   }
 
   ANYCCL_INLINE Address noticeIn(u32 message) const { return notice(rank_, peer_, message); }
@@ -51,16 +43,16 @@ class Link {
     return 0;
   }
 
-  ANYCCL_INLINE u32 awaitNotice(u32 message, u32 fingerprint) const {
+  ANYCCL_INLINE u32 awaitNotice(u32 message) const {
     for (Patience patience;;) {
       const u64 stamp = loadRelaxed<u64>(noticeIn(message));
-      if (u32(stamp) == message) return stamp >> 32 == fingerprint ? 0 : faultWord(kFaultMismatch, peer_);
+      if (u32(stamp) == message) return stamp >> 32 == block().fingerprint ? 0 : faultWord(kFaultMismatch, peer_);
       if (u32 fault = patience.spend(peer_)) return fault;
     }
   }
 
-  ANYCCL_INLINE void post(u32 message, u32 fingerprint) const {
-    storeRelaxed<u64>(noticeOut(message), u64(fingerprint) << 32 | message);
+  ANYCCL_INLINE void post(u32 message) const {
+    storeRelaxed<u64>(noticeOut(message), u64(block().fingerprint) << 32 | message);
   }
 
   // Needs no fence: it follows a barrier that each reader of the slot reached with its values in hand.
@@ -79,8 +71,10 @@ class Link {
     fenceRelease();
   }
 
+  ANYCCL_INLINE Address counters() const { return block().counters + peer_ * sizeof(Counters); }
+
   ANYCCL_INLINE Address mailbox(u32 owner, u32 writer) const {
-    return mailboxIn(block().team.inboxes[owner], work_, writer);
+    return mailboxIn(block().team.inboxes[owner], block().channel * block().ranks + writer);
   }
 
   ANYCCL_INLINE Address notice(u32 owner, u32 writer, u32 message) const {
@@ -90,12 +84,11 @@ class Link {
   // Each protocol has room of its own, or one's data could pass for another's flags.
   ANYCCL_INLINE Address slot(u32 owner, u32 writer, u32 message, Protocol protocol) const {
     const Team& team = block().team;
-    const u32 fifo = channelOf(work_) * (work_.ranks - 1) + writer - (writer > owner);
+    const u32 fifo = block().channel * (block().ranks - 1) + writer - (writer > owner);
     const u32 room = protocol == Protocol::Simple ? 0 : protocol == Protocol::Ll ? team.ll_at : team.ll128_at;
     return team.inboxes[owner] + (team.fifos + (fifo * kSlots + message % kSlots) * team.slot_bytes + room);
   }
 
-  const Work& work_;
   u32 rank_, peer_;
 };
 

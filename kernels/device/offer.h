@@ -16,9 +16,9 @@ ANYCCL_INLINE Address translate(const Work& work, u32 table, Address address, u3
   return address + loadRelaxed<u64>(block().team.translations + 8 * (table * work.ranks + peer));
 }
 
-ANYCCL_INLINE u32 exchangeOffer(const Work& work, u32 fingerprint, u32 peer) {
+ANYCCL_INLINE u32 exchangeOffer(const Work& work, u32 peer) {
   Block& b = block();
-  const Link link(work, peer);
+  const Link link(peer);
   const u32 out = link.nextOut(), in = link.nextIn();
   if (u32 fault = link.awaitRoom(out)) return fault;
   const Address ours = link.noticeOut(out) + Notice::kBuffersAt, theirs = link.noticeIn(in) + Notice::kBuffersAt;
@@ -27,11 +27,11 @@ ANYCCL_INLINE u32 exchangeOffer(const Work& work, u32 fingerprint, u32 peer) {
   // Pairs with the fence in `withdrawOffer`: either the peer sees this block inside, or this block sees its fault.
   storeRelaxed<u32>(insideFlag(work.rank), 1);
   fenceSequential();
-  link.post(out, fingerprint);
+  link.post(out);
   link.countOut(out);
   link.countIn(in);
 
-  if (u32 fault = link.awaitNotice(in, fingerprint)) return fault;
+  if (u32 fault = link.awaitNotice(in)) return fault;
   fenceAcquire();
   b.buffers[peer][0] = loadRelaxed<u64>(theirs);
   b.buffers[peer][1] = loadRelaxed<u64>(theirs + 8);
@@ -40,32 +40,32 @@ ANYCCL_INLINE u32 exchangeOffer(const Work& work, u32 fingerprint, u32 peer) {
 }
 
 // Leaves in `all_reachable`, alike on all ranks, whether the direct schedule can run. Returns a fault, or zero.
-ANYCCL_INLINE u32 exchangeOffers(const Work& work, u32 fingerprint) {
+ANYCCL_INLINE u32 exchangeOffers(const Work& work) {
   Block& b = block();
   const u32 peer = threadIndex();
   const bool has_peer = peer < work.ranks && peer != work.rank;
   if (has_peer) {
-    if (u32 fault = exchangeOffer(work, fingerprint, peer)) b.fault_in_fold = fault;
+    if (u32 fault = exchangeOffer(work, peer)) b.fault_in_fold = fault;
   }
   blockBarrier();
   if (b.fault_in_fold) return b.fault_in_fold;
-  if (has_peer) Link(work, peer).release(b.received[peer]);
+  if (has_peer) Link(peer).release(b.received[peer]);
   blockBarrier();  // The first step may claim the next message.
   return 0;
 }
 
-ANYCCL_INLINE void leavePeers(const Work& work) {
-  if (threadIndex() == 0) storeRelaxed<u32>(insideFlag(work.rank), 0);
+ANYCCL_INLINE void leavePeers() {
+  if (threadIndex() == 0) storeRelaxed<u32>(insideFlag(block().rank), 0);
 }
 
 // After a fault has been spread: the caller may free its buffers once the kernel ends, so wait until no peer is in
 // them. The wait is bounded because a peer may have died inside.
-ANYCCL_INLINE void withdrawOffer(const Work& work) {
+ANYCCL_INLINE void withdrawOffer() {
   fenceSequential();
   blockBarrier();
-  leavePeers(work);
+  leavePeers();
   const u32 peer = threadIndex();
-  if (peer >= work.ranks || peer == work.rank) return;
+  if (peer >= block().ranks || peer == block().rank) return;
   for (u32 naps = 0; naps < 1u << 18 && loadRelaxed<u32>(insideFlag(peer)) != 0; naps++) nap();
 }
 

@@ -1,35 +1,35 @@
 // The named forms of the one data step. Once a step is open, every operand is an address, be it a
-// user's buffer, a peer's buffer or a FIFO slot, so a form comes down to the loop that suits its sources.
+// user's buffer, a peer's buffer or a FIFO slot, so a form comes down to a move or a reduction.
 #pragma once
 
 #include "dispatch.h"
 
 namespace anyccl {
 
-enum class Sources : u8 { None, One, Pair, Many };
+enum class Action : u8 { None, Move, Reduce };
 
 struct Primitives {
   // output <- input
-  ANYCCL_INLINE static Sources copy() { return Sources::One; }
+  ANYCCL_INLINE static Action copy() { return Action::Move; }
   // FIFO <- input
-  ANYCCL_INLINE static Sources send() { return Sources::One; }
+  ANYCCL_INLINE static Action send() { return Action::Move; }
   // output <- FIFO
-  ANYCCL_INLINE static Sources recv() { return Sources::One; }
+  ANYCCL_INLINE static Action recv() { return Action::Move; }
   // output, FIFO <- FIFO
-  ANYCCL_INLINE static Sources recvCopySend() { return Sources::One; }
+  ANYCCL_INLINE static Action recvCopySend() { return Action::Move; }
   // FIFO <- FIFO + input
-  ANYCCL_INLINE static Sources recvReduceSend() { return Sources::Pair; }
+  ANYCCL_INLINE static Action recvReduceSend() { return Action::Reduce; }
   // output, FIFO <- FIFO + input
-  ANYCCL_INLINE static Sources recvReduceCopySend() { return Sources::Pair; }
+  ANYCCL_INLINE static Action recvReduceCopySend() { return Action::Reduce; }
   // output, the next rank's output <- FIFO + input
-  ANYCCL_INLINE static Sources directRecvReduceCopySend() { return Sources::Pair; }
+  ANYCCL_INLINE static Action directRecvReduceCopySend() { return Action::Reduce; }
   // the next rank's output <- output, which the previous rank wrote
-  ANYCCL_INLINE static Sources directRecvCopySend() { return Sources::One; }
+  ANYCCL_INLINE static Action directRecvCopySend() { return Action::Move; }
   // The previous rank wrote the output, and its notice has arrived.
-  ANYCCL_INLINE static Sources directRecv() { return Sources::None; }
+  ANYCCL_INLINE static Action directRecv() { return Action::None; }
 
-  ANYCCL_INLINE static Sources of(Step step) {
-    switch (step.form) {
+  ANYCCL_INLINE static Action of(Form form) {
+    switch (form) {
       case Form::Copy:
         return copy();
       case Form::Send:
@@ -49,30 +49,30 @@ struct Primitives {
       case Form::DirectRecv:
         return directRecv();
       case Form::Move:
-        return Sources::One;
+        return Action::Move;
       case Form::Reduce:
-        return step.sources == 2 ? Sources::Pair : Sources::Many;
+        return Action::Reduce;
       case Form::Synchronize:
         break;
     }
-    return Sources::None;
+    return Action::None;
   }
 };
 
 // `loop` is for words, or for `Packs`, which leave a tail if a fold is not a whole number of them.
-ANYCCL_INLINE void runFolds(const Work& work, Step step, u32 longest, Loop loop, bool has_tail) {
-  const Sources sources = Primitives::of(step);
-  if (sources == Sources::None) return;
-  if (loop == Loop::Packs && sources == Sources::Pair) loop = Loop::PairOfPacks;
-  Job job{longest, step.folds, step.sources, step.destinations, step.scales ? work.scaling : work.reduction};
+ANYCCL_INLINE void runFolds(Step step, u32 longest, Loop loop, bool has_tail) {
+  const Block& b = block();
+  const Action action = Primitives::of(step.form);
+  if (action == Action::None) return;
+  Job job{longest, step.folds, step.sources, step.destinations, step.scales ? b.scaling : b.reduction};
   ANYCCL_NO_UNROLL
   for (;; loop = Loop::Words, job.longest = 0) {
-    if (sources == Sources::One && !step.scales) {
+    if (action == Action::Move && !step.scales) {
       runMove(loop, bitCast<PackedJob>(job));
     } else {
-      runReduce(work.family, loop, bitCast<PackedJob>(job));
+      runReduce(Family(warpUniform(u32(b.family))), loop, bitCast<PackedJob>(job));
     }
-    if (loop < Loop::Packs || !has_tail) return;
+    if (loop != Loop::Packs || !has_tail) return;
   }
 }
 

@@ -160,6 +160,9 @@ impl Folder {
         code += "static EMBEDDED: &[(&str, &[u8])] = &[\n";
         for file in files {
             let mut bytes = fs::read(self.path.join(file))?;
+            if file.ends_with(".ptx") {
+                bytes = without_comments_and_padding(&String::from_utf8(bytes)?).into_bytes();
+            }
             bytes.push(0);
             let copy = format!("{file}.embedded");
             fs::write(self.path.join(&copy), bytes)?;
@@ -167,6 +170,13 @@ impl Folder {
         }
         Ok(fs::write(self.path.join("embedded.rs"), code + "];\n")?)
     }
+}
+
+/// They are a third of what a compiler writes.
+fn without_comments_and_padding(ptx: &str) -> String {
+    let lines = ptx.lines().map(|line| line.split_once("//").map_or(line, |(code, _)| code).trim());
+    let compact = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ").replace(", ", ",") + "\n";
+    lines.filter(|line| !line.is_empty()).map(compact).collect()
 }
 
 fn execute(command: &mut Command) -> Result<Vec<u8>> {

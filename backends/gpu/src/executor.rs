@@ -85,6 +85,10 @@ impl GpuExecutor {
         Ok((executor, export))
     }
 
+    pub fn device_bytes(&self) -> usize {
+        self.layout.workspace_bytes() + if self.placement == Placement::Device { self.layout.inbox_bytes() } else { 0 }
+    }
+
     fn map_inbox(&mut self, peer: usize, export: Export) -> Result<Address> {
         let (gpu, bytes) = (self.gpu, self.layout.inbox_bytes());
         let (address, memory): (_, Box<dyn Send>) = match self.placement {

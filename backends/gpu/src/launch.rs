@@ -48,6 +48,17 @@ impl Order {
     }
 }
 
+impl GpuExecutor {
+    /// Waits for the launches that are not in graphs.
+    pub fn finish(&self) -> Result<()> {
+        self.order.eager.synchronize()
+    }
+
+    pub fn is_in_graph(&self) -> bool {
+        self.order.capture.is_some()
+    }
+}
+
 impl Drop for Order {
     fn drop(&mut self) {
         self.eager.synchronize_for_release();

@@ -17,4 +17,5 @@ mod stream;
 
 pub use gpu::Gpu;
 pub use memory::Allocation;
+pub use retire::free_what_is_safe;
 pub use stream::{Graph, Stream};

@@ -135,6 +135,12 @@ impl Event {
         Ok(unsafe { self.gpu.driver().wait_event(stream, self.handle) }?)
     }
 
+    pub fn synchronize(&self) -> Result<()> {
+        let _entered = self.gpu.enter_aside()?;
+        // SAFETY: this owns it.
+        Ok(unsafe { self.gpu.driver().synchronize_event(self.handle) }?)
+    }
+
     pub fn synchronize_for_release(&self) {
         // SAFETY: this owns it.
         self.gpu.release("a rank whose kernels failed", |driver| unsafe { driver.synchronize_event(self.handle) });

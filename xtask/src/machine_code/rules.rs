@@ -5,6 +5,8 @@ use super::code::{Code, Direction::*, Function, KERNEL, Operation, Operation::*}
 /// The loops that move whole packs.
 const BANDWIDTH_LOOP: &str = "foldPacks";
 const MIN_LOADS_IN_FLIGHT: usize = 4;
+/// Its elements grow fourfold in registers, which leaves room for half as many packs.
+const NARROWEST_FLOAT: &str = "Fp8";
 /// Room for the registers that calls save, and far too little for a copy of the kernel's parameter.
 const MAX_STACK_BYTES: u32 = 384;
 
@@ -35,6 +37,7 @@ fn faults(code: &Code, Function { name, operations }: &Function) -> impl Iterato
     let (is_fold, is_bandwidth_loop) = (!name.starts_with("anyccl_"), name.contains(BANDWIDTH_LOOP));
     let has = |wanted: fn(&Operation) -> bool| operations.iter().any(wanted);
     let must_release = name == KERNEL && code.has_release_instruction;
+    let min_loads = if name.contains(NARROWEST_FLOAT) { MIN_LOADS_IN_FLIGHT / 2 } else { MIN_LOADS_IN_FLIGHT };
     let faults = [
         (is_fold && has(|op| matches!(op, Access { system: false, .. })), "has an access below system scope"),
         (is_fold && spills(operations), "spills"),
@@ -42,7 +45,7 @@ fn faults(code: &Code, Function { name, operations }: &Function) -> impl Iterato
             is_bandwidth_loop && has(|op| matches!(op, Access { wide: false, .. })),
             "has an access narrower than 128 bits",
         ),
-        (is_bandwidth_loop && loads_in_flight(operations) < MIN_LOADS_IN_FLIGHT, "has too few loads in flight"),
+        (is_bandwidth_loop && loads_in_flight(operations) < min_loads, "has too few loads in flight"),
         (must_release && !has(|op| matches!(op, Fence | WriteBack)), "has no release at system scope"),
         (!waits_after_each(operations.iter(), WriteBack), "does not wait for its release before it goes on"),
         (!waits_after_each(operations.iter().rev(), BareBarrier), "enters a barrier with stores in flight"),
