@@ -4,7 +4,7 @@ use anyccl_gpu::Gpu;
 use anyccl_host::Host;
 use bytemuck::Pod;
 
-use crate::{Buffer, Config, Device, Error, Group, Operation, Result, UniqueId};
+use crate::{Buffer, Config, Device, Error, Group, Operation, Result, Seat, UniqueId};
 
 pub(crate) enum Rank {
     Host(Arc<anyccl_host::Communicator>),
@@ -58,13 +58,19 @@ impl Communicator {
     }
 
     pub fn with_config(device: Device, id: UniqueId, rank: usize, ranks: usize, config: &Config) -> Result<Self> {
+        Self::join(device, Seat::new(id, rank, ranks)?, config, || false)
+    }
+
+    /// While it waits for the other ranks it asks `give_up` ten times a second, and ends with [`Error::Aborted`] if
+    /// told to.
+    pub fn join(device: Device, seat: Seat, config: &Config, give_up: impl Fn() -> bool) -> Result<Self> {
         let rank = match device.gpu {
             None => {
-                let core = anyccl_core::Communicator::new(Host, id, rank, ranks, config)?;
+                let core = anyccl_core::Communicator::join(Host, seat, config, &give_up)?;
                 Rank::Host(Arc::new(anyccl_host::Communicator::new(core)))
             }
             Some(gpu) => {
-                let core = anyccl_core::Communicator::new(gpu, id, rank, ranks, config)?;
+                let core = anyccl_core::Communicator::join(gpu, seat, config, &give_up)?;
                 Rank::Gpu(Box::new(GpuRank { core, gpu, stream: OnceLock::new() }))
             }
         };
@@ -91,9 +97,14 @@ impl Communicator {
     /// of `key` and then of their rank here; those without get none. It has this one's configuration unless given
     /// another.
     pub fn split(&self, colour: Option<u32>, key: i64, config: Option<&Config>) -> Result<Option<Self>> {
-        let seat = with_core!(self, core => core.split(colour, key))?;
+        let seat = self.seat_in_split(colour, key)?;
         let config = config.unwrap_or(self.config());
-        seat.map(|seat| Self::with_config(self.device, seat.id, seat.rank, seat.ranks, config)).transpose()
+        seat.map(|seat| Self::join(self.device, seat, config, || false)).transpose()
+    }
+
+    /// The first half of a [`split`](Self::split), whose second is [`join`](Self::join).
+    pub fn seat_in_split(&self, colour: Option<u32>, key: i64) -> Result<Option<Seat>> {
+        with_core!(self, core => core.split(colour, key))
     }
 
     pub fn config(&self) -> &Config {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use anyccl_core::{Call, Collective, Scalar, Shape};
 
 use crate::view::Home;
-use crate::{Backend, Communicator, DataType, Error, Result};
+use crate::{Backend, Communicator, DataType, Error, Result, raw};
 
 /// A view without its type.
 #[derive(Clone, Copy, Debug)]
@@ -141,7 +141,7 @@ impl Request<'_> {
         counts: Uneven<'_>,
         communicator: &Communicator,
         factor: Option<Scalar>,
-        mut emit: impl FnMut(Call),
+        emit: impl FnMut(Call),
     ) -> Result<()> {
         let (rank, ranks, collective) = (communicator.rank(), communicator.ranks(), self.shape.collective);
         if let Some(wrong) = [counts.input_counts, counts.output_counts].iter().find(|counts| counts.len() != ranks) {
@@ -154,15 +154,7 @@ impl Request<'_> {
         let inputs = self.blocks("input", self.input, is_whole[0], counts.input_counts, rank)?;
         let outputs =
             self.blocks("output", self.input.map(|_| self.output), is_whole[1], counts.output_counts, rank)?;
-        for (peer, ((input, sent), (output, received))) in inputs.zip(outputs).enumerate() {
-            let shape = |collective, count| Shape { collective, count, root: peer, ..self.shape };
-            if collective == Collective::ReduceScatter {
-                emit(Call { shape: shape(Collective::Reduce, sent), input, output, factor });
-            } else {
-                emit(Call { shape: shape(Collective::Send, sent), input, output: 0, factor });
-                emit(Call::new(shape(Collective::Recv, received), 0, output));
-            }
-        }
+        raw::uneven_calls(self.shape, factor, inputs.zip(outputs)).for_each(emit);
         Ok(())
     }
 

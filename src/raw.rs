@@ -29,6 +29,23 @@ impl Communicator {
         with_core!(self, core => core.validate(call))
     }
 
+    /// Takes the call of an all-reduce, but folds this rank's input into its own output; an average adds. After an
+    /// all-reduce it so applies a bias. Nothing is exchanged, yet all ranks call it.
+    ///
+    /// # Safety
+    /// As for [`submit`](Self::submit).
+    pub unsafe fn accumulate(&self, call: &Call, stream: usize) -> Result<()> {
+        if let Rank::Host(rank) = &self.rank {
+            rank.await_streams();
+        }
+        // SAFETY: passed on from the caller.
+        with_core!(self, core => unsafe { core.accumulate(call, stream) })
+    }
+
+    pub fn validate_accumulation(&self, call: &Call) -> Result<()> {
+        with_core!(self, core => core.validate_accumulation(call))
+    }
+
     /// As [`register`](Self::register), for any memory. What the peers cannot map is copied as before.
     ///
     /// # Safety
@@ -37,6 +54,27 @@ impl Communicator {
         // SAFETY: passed on from the caller.
         with_core!(self, core => unsafe { core.register(address, bytes) })
     }
+}
+
+/// An address, and a number of elements there.
+pub type Block = (usize, usize);
+
+/// The calls that make up an all-gather, reduce-scatter or all-to-all with uneven blocks, to be submitted as a group.
+/// `blocks` has, for each peer, what goes to it and what comes from it.
+pub fn uneven_calls(
+    shape: Shape,
+    factor: Option<Scalar>,
+    blocks: impl Iterator<Item = (Block, Block)>,
+) -> impl Iterator<Item = Call> {
+    let with_peer = move |(peer, ((input, sent), (output, received)))| {
+        let part = |collective, count| Shape { collective, count, root: peer, ..shape };
+        if shape.collective == Collective::ReduceScatter {
+            return [Some(Call { shape: part(Collective::Reduce, sent), input, output, factor }), None];
+        }
+        let send = Call { shape: part(Collective::Send, sent), input, output: 0, factor };
+        [Some(send), Some(Call::new(part(Collective::Recv, received), 0, output))]
+    };
+    blocks.enumerate().flat_map(with_peer).flatten()
 }
 
 #[derive(Clone, Copy)]
