@@ -99,12 +99,13 @@ const UNBUFFERED_TILE_BYTES: usize = 4 << 20;
 fn routine(schedule: &Schedule, layout: Layout, declined: &[usize]) -> Routine {
     let tile_bytes = schedule.tile_bytes(layout.slot_bytes, layout.scratch_bytes()).unwrap_or(UNBUFFERED_TILE_BYTES);
     let compile = |(index, each)| lane(each, tile_bytes, if index == 0 { declined } else { &[] });
-    let may_inline = schedule.protocol != Protocol::Simple && schedule.parts == 1;
-    Routine {
-        lanes: schedule.lanes.iter().enumerate().map(compile).collect(),
-        tile_bytes,
-        inline_below: if may_inline { INLINE_BYTES + 1 } else { 1 },
-    }
+    let inline_below = match schedule.protocol {
+        // A message whose last part is empty may have data in its first.
+        _ if schedule.parts > 1 => 0,
+        Protocol::Simple => 1,
+        Protocol::Ll | Protocol::Ll128 => INLINE_BYTES + 1,
+    };
+    Routine { lanes: schedule.lanes.iter().enumerate().map(compile).collect(), tile_bytes, inline_below }
 }
 
 /// Sends an empty offer to each of `declined` first. Their offers no longer matter, so rather than wait for them, the
