@@ -22,10 +22,10 @@ ANYCCL_INLINE void runMove(Loop loop, PackedJob job) {
 #define ANYCCL_FOR_EACH_TYPE(X) X(Int8) X(Int32) X(Int64) X(Fp8) X(F16) X(Bf16) X(F32) X(F64)
 
 // In the order of `Loop`. Packets are for short messages, which one word for each thread spreads the widest.
-#define ANYCCL_FOR_EACH_LOOP(X, T)            \
-  X(Words, foldWords<T, Plain<T::kPacks>, 2>) \
-  X(Packets, foldWords<T, Packets<1>, 4>)     \
-  X(Lines, foldWords<T, Lines<1>, 2>)         \
+#define ANYCCL_FOR_EACH_LOOP(X, T)                \
+  X(Words, foldWords<T, Plain<T::kPacks>, 2>)     \
+  X(Packets, foldWords<T, Packets<1>, 4>)         \
+  X(Lines, foldWords<T, Lines<1>, T::kPacks / 2>) \
   X(Packs, foldPacks<T>)
 
 #ifdef ANYCCL_INDIRECT_CALL
