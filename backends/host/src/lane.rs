@@ -52,6 +52,8 @@ pub struct Job {
     pub chunk_bytes: usize,
     pub tile_bytes: usize,
     pub inline_below: usize,
+    /// How much of a message to fetch while waiting for it.
+    pub anticipated_bytes: usize,
     pub reduction: Kernel,
     pub scaling: Kernel,
     pub scalar: u64,
@@ -101,15 +103,15 @@ impl Job {
                     channel.links[peer].consume();
                 }
                 Instruction::Signal(peer) => self.signal(&mut channel.links[peer], [0; 2])?,
-                Instruction::Lag { bytes, instructions } => {
-                    position.tile_start = position.turn_start.wrapping_sub(bytes);
+                Instruction::Lag { tiles, instructions } => {
+                    position.tile_start = position.turn_start.wrapping_sub(tiles * self.tile_bytes);
                     if position.tile_start >= self.chunk_bytes.max(1) {
                         position.instruction += instructions;
                     }
                 }
-                Instruction::Repeat { from, lag_bytes } => {
+                Instruction::Repeat { from, lag } => {
                     let next = position.turn_start + self.tile_bytes;
-                    if next < self.chunk_bytes.max(1) + lag_bytes {
+                    if next < self.chunk_bytes.max(1) + lag * self.tile_bytes {
                         // A rank that never has to wait would not notice an abort otherwise.
                         head.fault().map_or(Ok(()), |fault| Err(Halt::Failed(fault)))?;
                         *position = Position { instruction: from, turn_start: next, tile_start: next };
@@ -147,7 +149,9 @@ impl Job {
             Memory::Peer { buffer, index } => {
                 channel.peer_buffers[buffer as usize].wrapping_add(self.offset(index as usize, tile_start))
             }
-            Memory::Scratch { offset } => (channel.scratch.as_mut_ptr() as usize).next_multiple_of(64) + offset as usize,
+            Memory::Scratch { offset } => {
+                (channel.scratch.as_mut_ptr() as usize).next_multiple_of(64) + offset as usize
+            }
         }
     }
 
@@ -155,6 +159,7 @@ impl Job {
     pub fn message(&self, link: &Link, rank: usize) -> Result<*mut u8, Halt> {
         let mut spins = self.spins;
         loop {
+            link.anticipate(self.anticipated_bytes);
             match link.arrival(self.fingerprint) {
                 Arrival::At(data) => return Ok(data),
                 Arrival::NotYet if spins == 0 => return Err(Halt::Blocked(1 << link.peer)),
@@ -195,17 +200,27 @@ impl Job {
         // The destinations first, since there is usually room and the sources have yet to arrive.
         for (at, place) in fold.destinations.iter().enumerate() {
             channel.destinations[at] = match *place {
-                Place::Link { peer, offset } => self.room(&mut channel.links[peer as usize], inline)? as usize + offset as usize,
+                Place::Link { peer, offset } => {
+                    self.room(&mut channel.links[peer as usize], inline)? as usize + offset as usize
+                }
                 Place::Memory(memory) => self.address(memory, tile_start, channel),
             };
         }
         for (at, place) in fold.sources.iter().enumerate() {
             channel.sources[at] = match *place {
-                Place::Link { peer, offset } => self.message(&channel.links[peer as usize], channel.rank)? as usize + offset as usize,
+                Place::Link { peer, offset } => {
+                    self.message(&channel.links[peer as usize], channel.rank)? as usize + offset as usize
+                }
                 Place::Memory(memory) => self.address(memory, tile_start, channel),
             };
         }
-        let (sources, destinations) = (&channel.sources[..fold.sources.len()], &channel.destinations[..fold.destinations.len()]);
+        if !inline {
+            for turn in &fold.turns {
+                channel.destinations[turn.destination] = channel.sources[turn.source];
+            }
+        }
+        let (sources, destinations) =
+            (&channel.sources[..fold.sources.len()], &channel.destinations[..fold.destinations.len()]);
 
         if fold.touches_peers {
             enter_peers(head)?;
@@ -223,6 +238,9 @@ impl Job {
             head.inside.0.store(0, Release);
         }
 
+        for turn in &fold.turns {
+            channel.links[turn.peer].consume();
+        }
         for &peer in &fold.posts {
             channel.links[peer].post(inline, self.fingerprint);
         }

@@ -109,6 +109,8 @@ pub struct Link {
     receipt: Receipt,
     free: FreeSlots,
     slots: [*mut u8; 2 * DEPTH],
+    /// The slots of the last two messages sent that had data, the latest last.
+    written: [*mut u8; 2],
     pub peer: usize,
 }
 
@@ -133,7 +135,19 @@ impl Link {
         let mut free = FreeSlots { slots: 0, count: 0 };
         (0..DEPTH).for_each(|slot| free.put_cold((end * DEPTH + slot) as u64));
         let (sent, acknowledged, received, receipt) = (first, first, first, Receipt(first << Receipt::SLOT_BITS));
-        let link = Self { lines, end, doorbell, sent, acknowledged, received, receipt, free, slots, peer };
+        let link = Self {
+            lines,
+            end,
+            doorbell,
+            sent,
+            acknowledged,
+            received,
+            receipt,
+            free,
+            slots,
+            written: [slots[0]; 2],
+            peer,
+        };
         if first != 0 {
             // Zeros could pass for the stamp of a message that has yet to come.
             link.lines().notices.iter().for_each(|notice| notice.0[end].stamp.store(first & NUMBER_MASK, Relaxed));
@@ -187,15 +201,28 @@ impl Link {
         Some(if inline { self.next_out().inline.get().cast() } else { self.slot(self.free.warmest()) })
     }
 
-    /// Sends what was written to [`room`](Self::room). No message may be consumed between the two.
+    /// Sends what was written to [`room`](Self::room). If a message in a slot is consumed between the two, that slot
+    /// is sent instead.
     #[inline(always)]
     pub fn post(&mut self, inline: bool, fingerprint: u32) {
         let slot = if inline { self.free.take_coldest() | UNTOUCHED } else { self.free.take_warmest() };
+        if !inline {
+            self.written = [self.written[1], self.slot(slot)];
+        }
         let notice = self.next_out();
         notice.receipt.store(self.receipt.0, Relaxed);
         notice.stamp.store(u64::from(fingerprint) << 32 | slot << NUMBER_BITS | (self.sent + 1) & NUMBER_MASK, Release);
         self.sent += 1;
         self.wake_peer();
+    }
+
+    /// Where both ends send and then receive, the next message comes in the slot that this end sent before its last.
+    /// Fetching that while polling lets the data travel at the same time as the notice.
+    #[inline(always)]
+    pub fn anticipate(&self, bytes: usize) {
+        for at in (0..bytes).step_by(64) {
+            prefetch(self.written[0].wrapping_add(at));
+        }
     }
 
     #[inline(always)]
@@ -228,6 +255,17 @@ impl Link {
         self.receipt = self.receipt.plus(given);
         self.lines().receipts[self.end & 1].0.store(self.receipt.0, Release);
         self.wake_peer();
+    }
+}
+
+#[inline(always)]
+fn prefetch(line: *const u8) {
+    // SAFETY: a prefetch changes nothing and never faults.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.cast());
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
     }
 }
 

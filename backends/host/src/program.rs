@@ -19,15 +19,15 @@ pub enum Instruction {
     /// A wait in the first tile only.
     SkipOffer(usize),
     Signal(usize),
-    /// The next `instructions` work on the tile that starts `bytes` before the turn's, or are skipped.
+    /// The next `instructions` work on the tile that is `tiles` before the turn's, or are skipped.
     Lag {
-        bytes: usize,
+        tiles: usize,
         instructions: usize,
     },
-    /// Starts the next turn at instruction `from`, if a step that lags `lag_bytes` still has a tile to do.
+    /// Starts the next turn at instruction `from`, if a step that lags by `lag` still has a tile to do.
     Repeat {
         from: usize,
-        lag_bytes: usize,
+        lag: usize,
     },
 }
 
@@ -37,9 +37,18 @@ pub struct Fold {
     /// The links whose messages are complete, or used up, after this fold.
     pub posts: Box<[usize]>,
     pub consumes: Box<[usize]>,
+    /// These links are not among `consumes`.
+    pub turns: Box<[Turn]>,
     pub extent: usize,
     pub scales: bool,
     pub touches_peers: bool,
+}
+
+/// A message that is answered in its own slot, whose cache lines have just come to this core.
+pub struct Turn {
+    pub peer: usize,
+    pub source: usize,
+    pub destination: usize,
 }
 
 /// A chunk of the rank's input or output.
@@ -59,8 +68,13 @@ pub enum Place {
 pub enum Memory {
     Own(Own),
     /// Buffer `2 * rank` is that rank's input, and the next its output.
-    Peer { buffer: u32, index: u32 },
-    Scratch { offset: u32 },
+    Peer {
+        buffer: u32,
+        index: u32,
+    },
+    Scratch {
+        offset: u32,
+    },
 }
 
 pub struct Routine {
@@ -92,8 +106,8 @@ impl Program {
     }
 }
 
-/// With no FIFO to fit, a tile is only how often a rank looks for an abort.
-const UNBUFFERED_TILE_BYTES: usize = 4 << 20;
+/// With no FIFO to fit, a tile is what stays in the cache from one step to the next.
+const UNBUFFERED_TILE_BYTES: usize = 256 << 10;
 
 /// Offers are exchanged in the first lane only.
 fn routine(schedule: &Schedule, layout: Layout, declined: &[usize]) -> Routine {
@@ -116,17 +130,17 @@ fn lane(lane: &schedule::Lane, tile_bytes: usize, declined: &[usize]) -> Vec<Ins
         hearing.min_by_key(|(_, step)| step.lag()).map(|(position, _)| position)
     };
     let in_the_way_of = |position| declined.iter().copied().filter(move |&peer| first_to_hear(peer) == position);
-    let lag_bytes = lane.tiled.iter().map(Step::lag).max().unwrap_or(0) * tile_bytes;
+    let lag = lane.tiled.iter().map(Step::lag).max().unwrap_or(0);
 
     let mut instructions: Vec<_> = declined.iter().copied().map(Instruction::Signal).collect();
     for (position, tiled) in lane.tiled.iter().enumerate() {
         let compiled = step(tiled, tile_bytes, in_the_way_of(Some(position)).collect());
-        if lag_bytes > 0 {
-            instructions.push(Instruction::Lag { bytes: tiled.lag() * tile_bytes, instructions: compiled.len() });
+        if lag > 0 {
+            instructions.push(Instruction::Lag { tiles: tiled.lag(), instructions: compiled.len() });
         }
         instructions.extend(compiled);
     }
-    instructions.push(Instruction::Repeat { from: declined.len(), lag_bytes });
+    instructions.push(Instruction::Repeat { from: declined.len(), lag });
     instructions.extend(in_the_way_of(None).map(Instruction::Wait));
     instructions.extend(lane.closing.iter().flat_map(|closing| step(closing, tile_bytes, Vec::new())));
     instructions
@@ -171,16 +185,29 @@ fn fold(fold: &schedule::Fold, ending: &[schedule::Fold], scales: bool, tile_byt
     let place = |operand: &Operand| {
         Place::Memory(match *operand {
             Operand::Local(chunk) => Memory::Own(Own { is_output: is_output(chunk), index: chunk.index as u32 }),
-            Operand::Peer(peer, chunk) => Memory::Peer { buffer: 2 * peer as u32 + u32::from(is_output(chunk)), index: chunk.index as u32 },
+            Operand::Peer(peer, chunk) => {
+                Memory::Peer { buffer: 2 * peer as u32 + u32::from(is_output(chunk)), index: chunk.index as u32 }
+            }
             Operand::Scratch(index) => Memory::Scratch { offset: (index * tile_bytes) as u32 },
-            Operand::Fifo { peer, part } => return Place::Link { peer: peer as u32, offset: (part * tile_bytes) as u32 },
+            Operand::Fifo { peer, part } => {
+                return Place::Link { peer: peer as u32, offset: (part * tile_bytes) as u32 };
+            }
         })
     };
+    let turn = |(source, operand): (usize, &Operand)| match *operand {
+        Operand::Fifo { peer, .. } if ending.len() == 1 => {
+            Some(Turn { peer, source, destination: fold.destinations.iter().position(|other| other == operand)? })
+        }
+        _ => None,
+    };
+    let turns: Box<[_]> = fold.sources.iter().enumerate().filter_map(turn).collect();
+    let is_turned = |peer| turns.iter().any(|turn| turn.peer == peer);
     let fold = Fold {
         sources: fold.sources.iter().map(place).collect(),
         destinations: fold.destinations.iter().map(place).collect(),
         posts: peers(ending.iter().flat_map(|fold| &fold.destinations)).collect(),
-        consumes: peers(ending.iter().flat_map(|fold| &fold.sources)).collect(),
+        consumes: peers(ending.iter().flat_map(|fold| &fold.sources)).filter(|&peer| !is_turned(peer)).collect(),
+        turns,
         extent: fold.extent,
         scales,
         touches_peers: fold.operands().any(|operand| matches!(operand, Operand::Peer(..))),

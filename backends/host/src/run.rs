@@ -8,6 +8,16 @@ use crate::inbox::{LANES, TRANSFER_CHANNEL};
 use crate::lane::{Channel, Halt, Job, Position};
 use crate::program::Routine;
 
+/// Of a longer message, the sender would lose lines that it is still writing.
+const MOST_ANTICIPATED_BYTES: usize = 512;
+
+/// Messages that flow one way pass through all of a link's slots, which must then fit the cache together. And only
+/// several tiles keep both ends busy.
+#[inline(always)]
+fn one_way_tile_bytes(chunk_bytes: usize) -> usize {
+    (chunk_bytes / 8).clamp(16 << 10, 32 << 10) & !4095
+}
+
 /// What calls change.
 pub struct Workbench {
     pub channels: Vec<Channel>,
@@ -56,13 +66,18 @@ impl<'a> Run<'a> {
         } else {
             (TRANSFER_CHANNEL, 0)
         };
+        let is_one_way = task.shape.collective.has_root();
+        let is_short = (routine.inline_below..=MOST_ANTICIPATED_BYTES).contains(&task.staged.chunk_bytes);
+        let longest_tile =
+            if is_one_way && !setting.crowded { one_way_tile_bytes(task.staged.chunk_bytes) } else { usize::MAX };
         let kernels = setting.kernels.of(task.shape.data_type);
         let job = Job {
             input: work.input,
             output: work.output,
             bytes: task.bytes,
             chunk_bytes: task.staged.chunk_bytes,
-            tile_bytes: routine.tile_bytes,
+            tile_bytes: routine.tile_bytes.min(longest_tile),
+            anticipated_bytes: if is_short && !is_one_way { task.staged.chunk_bytes } else { 0 },
             inline_below: routine.inline_below,
             reduction: kernels[task.reduction as usize],
             scaling: kernels[task.scaling as usize],

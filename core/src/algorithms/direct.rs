@@ -11,14 +11,15 @@ pub fn outline(collective: Collective, seat: Seat) -> Outline {
     let at = |owner, chunk| if owner == rank { Local(chunk) } else { Peer(owner, chunk) };
     let all_inputs = (0..ranks).map(|owner| at(owner, input(rank)));
     let all_outputs = (0..ranks).map(|distance| at(seat.ahead(distance), output(rank)));
-    let fetch = |chunk| together(seat.senders().map(|peer| fold([Peer(peer, chunk)], [Local(output(peer))])));
+    // Ranks write rather than read where they have the choice: a store need not wait for an answer.
+    let deal = together(seat.receivers().map(|peer| fold([Local(input(peer))], [Peer(peer, output(rank))])));
     let tiled = match collective {
         Collective::AllReduce => vec![fold(all_inputs, all_outputs).completing()],
         Collective::Reduce => vec![fold(all_inputs, [at(root, output(rank))]).completing()],
         Collective::ReduceScatter => vec![fold(all_inputs, [Local(output(0))]).completing()],
         Collective::Broadcast => vec![fold([at(root, input(rank))], all_outputs)],
-        Collective::AllGather => vec![fetch(input(0)), copy(input(0), output(rank))],
-        Collective::AllToAll => vec![fetch(input(rank)), copy(input(rank), output(rank))],
+        Collective::AllGather => vec![fold([Local(input(0))], all_outputs)],
+        Collective::AllToAll => vec![deal, copy(input(rank), output(rank))],
         Collective::Gather => vec![fold([Local(input(0))], [at(root, output(rank))])],
         Collective::Scatter => vec![fold([at(root, input(rank))], [Local(output(0))])],
         Collective::Barrier | Collective::Send | Collective::Recv => unreachable!("{collective} makes no offers"),

@@ -65,14 +65,18 @@ impl Node {
         }
     }
 
-    fn down(&self, chunk: usize) -> Step {
-        let source = self.parent.map_or(Local(input(chunk)), fifo);
-        fold([source], self.children.iter().copied().map(fifo).chain([Local(output(chunk))]))
+    fn down(&self, parent: usize, chunk: usize) -> Step {
+        fold([fifo(parent)], self.children.iter().copied().map(fifo).chain([Local(output(chunk))]))
     }
 }
 
 pub fn broadcast(node: Node) -> Outline {
-    Outline::tiled(1, vec![node.down(0)])
+    let steps = match node.parent {
+        Some(parent) => vec![node.down(parent, 0)],
+        // Apart, so that the children need not wait for the copy, and in place there is none.
+        None => vec![fold([Local(input(0))], node.children.into_iter().map(fifo)), copy(input(0), output(0))],
+    };
+    Outline::tiled(1, steps)
 }
 
 pub fn reduce(node: Node) -> Outline {
@@ -83,7 +87,7 @@ pub fn reduce(node: Node) -> Outline {
 pub fn all_reduce(seat: Seat, split: bool) -> Outline {
     let lane = |tree| {
         let node = Node::in_binary(seat, tree);
-        let down = node.parent.map(|_| node.down(tree).lagging(if split { 2 * node.depth } else { 0 }));
+        let down = node.parent.map(|parent| node.down(parent, tree).lagging(if split { 2 * node.depth } else { 0 }));
         Lane { tiled: [node.up(tree, &node.children)].into_iter().chain(down).collect(), closing: Vec::new() }
     };
     Outline { chunks: 2, parts: 1, scratch: 0, lanes: vec![lane(0), lane(1)] }
