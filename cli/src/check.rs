@@ -3,13 +3,16 @@
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use anyccl::{Algorithm, Backend, DataType, Op, Protocol};
+use anyccl::{Algorithm, Backend, Config, DataType, Protocol};
 use anyhow::{Result, ensure};
-use itertools::iproduct;
+use itertools::{Itertools, iproduct};
 
-use crate::harness::{Batch, Case, Launch, Launcher, Registered, Team};
+use crate::harness::{Case, Launch, Launcher, Team};
 use crate::names::{at_least, one_of, rank_count, size};
-use crate::reference::{Alignment, Collective, Trial, Values};
+use crate::reference::{Alignment, Collective, Operator, Trial, Values};
+
+/// Keeps the many cases that force a choice quick.
+const MOST_FORCED_BYTES: usize = 3 << 20;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -27,13 +30,22 @@ pub struct Options {
     time_limit: usize,
 }
 
+/// Cases that share a line of the report.
+struct Line {
+    title: String,
+    cases: Vec<Case>,
+}
+
 pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
-    let mut cases = Vec::new();
+    let (config, mut sections) = (Config::from_env()?, Vec::new());
     for &backend in options.backend.as_ref().map_or(Backend::ALL, std::slice::from_ref) {
         match backend.devices() {
             Ok(devices) => {
-                let teams = teams(backend, options.ranks.unwrap_or(devices.len().clamp(3, 8)));
-                cases.extend(teams.into_iter().map(|team| Case { team, batches: batches(backend, options.maxbytes) }));
+                let ranks = options.ranks.unwrap_or(devices.len().clamp(3, 8));
+                let [threads, processes] = [Team::threads, Team::processes]
+                    .map(|team| Team { config: config.clone(), ..team(backend, ranks) });
+                sections.push((threads.to_string(), in_one_process(&threads, options.maxbytes)));
+                sections.push((processes.to_string(), across_processes(&processes, options.maxbytes)));
             }
             Err(error) if options.backend.is_none() => writeln!(out, "skipped: {error}")?,
             Err(error) => return Err(error.into()),
@@ -41,57 +53,87 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
     }
 
     let launcher = Launcher::of_this_program(Some(Duration::from_secs(options.time_limit as u64)))?;
-    let mut failed = 0;
-    for case in &cases {
-        let start = Instant::now();
-        let (verdict, details) = match case.run(&launcher) {
-            Ok(log) => ("ok", log.join("\n")),
-            Err(error) => {
-                failed += 1;
-                ("FAILED", format!("{error:#}"))
-            }
-        };
-        writeln!(out, "{verdict:<6} {:>5.1} s  {}", start.elapsed().as_secs_f64(), case.team)?;
-        details.lines().try_for_each(|line| writeln!(out, "    {line}"))?;
+    let (mut total, mut failed) = (0, 0);
+    for (heading, lines) in &sections {
+        writeln!(out, "{heading}")?;
+        for line in lines {
+            (total, failed) = (total + line.cases.len(), failed + line.run(&launcher, out)?);
+        }
     }
-    writeln!(out, "{} passed, {failed} failed", cases.len() - failed)?;
-    ensure!(failed == 0, "{failed} of {} cases failed", cases.len());
+    writeln!(out, "{} passed, {failed} failed", total - failed)?;
+    ensure!(failed == 0, "{failed} of {total} cases failed");
     Ok(())
 }
 
-/// The library's own choices come first, since they matter most.
-fn teams(backend: Backend, ranks: usize) -> Vec<Team> {
-    let mut teams = vec![Team::threads(backend, ranks), Team::processes(backend, ranks)];
-    let settings = iproduct!(teams.clone(), Algorithm::ALL, Protocol::ALL, [false, true]);
-    teams.extend(settings.map(|(mut team, &algorithm, &protocol, zero_copy)| {
-        team.config.algorithm = Some(algorithm);
-        team.config.protocol = Some(protocol);
-        team.config.zero_copy = Some(zero_copy);
-        team.registered = if zero_copy { Registered::All } else { Registered::None };
-        team
-    }));
-    teams
+impl Line {
+    /// Returns how many cases failed.
+    fn run(&self, launcher: &Launcher, out: &mut impl Write) -> Result<usize> {
+        let (start, mut failed, mut details) = (Instant::now(), 0, Vec::new());
+        for case in &self.cases {
+            details.extend(case.run(launcher).unwrap_or_else(|error| {
+                failed += 1;
+                vec![format!("{}: {error:#}", case.team)]
+            }));
+        }
+        let verdict = if failed == 0 { "ok" } else { "FAILED" };
+        writeln!(out, "{verdict:<6} {:>5.1} s  {}", start.elapsed().as_secs_f64(), self.title)?;
+        details.iter().unique().flat_map(|text| text.lines()).try_for_each(|line| writeln!(out, "    {line}"))?;
+        Ok(failed)
+    }
 }
 
-fn batches(backend: Backend, most_bytes: usize) -> Vec<Batch> {
-    let arithmetic = iproduct!(Collective::ALL, DataType::ALL, Op::ALL).enumerate();
-    let arithmetic = arithmetic.map(|(position, (&collective, &data_type, &op))| Trial {
-        values: if position % 3 == 0 { Values::Exact } else { Values::Any },
-        ..Trial::new(collective, 1031, data_type, op)
+/// The library's own choices come first, since they matter most.
+fn in_one_process(team: &Team, most_bytes: usize) -> Vec<Line> {
+    let arithmetic = iproduct!(DataType::ALL, Operator::ALL).map(|(&data_type, &operator)| Trial {
+        operator,
+        values: Values::Any,
+        ..Trial::new(Collective::AllReduce, 1031.min(most_bytes / data_type.bytes()), data_type)
     });
-    let of_size = |bytes: usize| {
-        let forms = [(DataType::F32, Alignment::Full, false), (DataType::Bf16, Alignment::Element, true)];
-        iproduct!(Collective::ALL, forms).map(move |(&collective, (data_type, alignment, in_place))| Trial {
-            alignment,
-            in_place,
-            ..Trial::new(collective, bytes.min(most_bytes) / data_type.bytes(), data_type, Op::Sum)
-        })
+    let arithmetic = Case { team: team.clone(), batches: vec![Launch::Eager.of(arithmetic)] };
+    let forced = Algorithm::ALL.iter().map(|&algorithm| {
+        let cases = team.forced_to(algorithm).map(|team| case(team, most_bytes.min(MOST_FORCED_BYTES))).collect_vec();
+        let title = format!("{algorithm}, every protocol: {}", cases[0].team.collectives().iter().format(" "));
+        Line { title, cases }
+    });
+    let usual = [
+        Line { title: "every collective".into(), cases: vec![case(team.clone(), most_bytes)] },
+        Line { title: "every type and operation".into(), cases: vec![arithmetic] },
+    ];
+    usual.into_iter().chain(forced).collect()
+}
+
+/// Only the links differ from those within a process, and processes that share a GPU are slow.
+fn across_processes(team: &Team, most_bytes: usize) -> Vec<Line> {
+    let line = |title: &str, teams: Vec<Team>| Line {
+        title: title.into(),
+        cases: teams.into_iter().map(|team| case(team, most_bytes.min(MOST_FORCED_BYTES))).collect(),
     };
-    let mixed = || [4, 4100, 300_004].into_iter().flat_map(of_size);
-    let mut batches =
-        vec![Launch::Eager.of(arithmetic), Launch::Group.of(mixed()), Launch::Eager.of(of_size(most_bytes))];
-    if backend != Backend::Host {
-        batches.push(Launch::Graph.of(mixed()));
+    vec![
+        Line { title: "every collective".into(), cases: vec![case(team.clone(), most_bytes)] },
+        line("every protocol", Protocol::ALL.iter().map(|&protocol| team.with(protocol, false)).collect()),
+        line("zero copy", vec![team.with(Protocol::Simple, true)]),
+    ]
+}
+
+fn case(team: Team, most_bytes: usize) -> Case {
+    let (collectives, ranks) = (team.collectives(), team.ranks);
+    let of_sizes = |sizes: &[usize]| {
+        let trials = iproduct!(sizes.iter().enumerate(), collectives.iter().enumerate());
+        let trials = trials.map(|((row, &bytes), (column, &collective))| {
+            let forms = [(DataType::F32, Alignment::Full, false), (DataType::Bf16, Alignment::Element, true)];
+            let (data_type, alignment, in_place) = forms[(row + column) % 2];
+            let operator = [Operator::Sum, Operator::Avg, Operator::DeviceMulSum][row % 3];
+            let trial = Trial::of_size(collective, bytes.min(most_bytes), data_type, ranks);
+            Trial { operator, root: row + column, alignment, in_place, ..trial }
+        });
+        trials.collect_vec()
+    };
+    let mixed = of_sizes(&[4 * ranks, 4100, 300_004]);
+    let mut batches = vec![Launch::Group.of(mixed.clone())];
+    // One at a time, so that they share their memory.
+    batches.extend(of_sizes(&[most_bytes]).into_iter().map(|trial| Launch::Eager.of([trial])));
+    if team.backend != Backend::Host {
+        batches.push(Launch::Graph.of(mixed));
     }
-    batches
+    Case { team, batches }
 }

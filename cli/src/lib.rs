@@ -23,7 +23,7 @@ enum Command {
     /// Measure a collective, or what the hardware allows
     #[command(subcommand)]
     Bench(bench::Command),
-    /// Test every algorithm and protocol on this machine
+    /// Test every collective, algorithm and protocol on this machine
     Check(check::Options),
     /// Run the ranks that standard input describes
     #[command(hide = true)]

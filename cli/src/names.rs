@@ -2,19 +2,39 @@
 
 use std::fmt::{Debug, Display};
 
-use anyccl::{DataType, MAX_RANKS};
+use anyccl::{Allowed, DataType, MAX_RANKS};
 use clap::builder::{PossibleValue, PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
+use strum::VariantArray;
 
 /// What nccl-tests calls a type.
 pub fn nccl_name(data_type: DataType) -> &'static str {
     match data_type {
+        DataType::I8 => "int8",
+        DataType::U8 => "uint8",
         DataType::I32 => "int32",
+        DataType::U32 => "uint32",
         DataType::I64 => "int64",
+        DataType::U64 => "uint64",
         DataType::F16 => "half",
         DataType::F32 => "float",
         DataType::F64 => "double",
         DataType::Bf16 => "bfloat16",
+        DataType::E4M3 => "f8e4m3",
+        DataType::E5M2 => "f8e5m2",
+        DataType::E4M3Fnuz => "f8e4m3fnuz",
+        DataType::E5M2Fnuz => "f8e5m2fnuz",
     }
+}
+
+/// The one value that is allowed, if there is just one for all collectives.
+pub fn forced<T: VariantArray + PartialEq + Copy>(allowed: Allowed<T>) -> Option<T> {
+    T::VARIANTS.iter().copied().find(|&value| allowed == value.into())
+}
+
+/// `None` if all are allowed.
+pub fn restriction<T: VariantArray + PartialEq + Copy + Display>(allowed: Allowed<T>, kind: &str) -> Option<String> {
+    let describe = || forced(allowed).map_or_else(|| format!("some {kind}"), |value| value.to_string());
+    (allowed != Allowed::default()).then(describe)
 }
 
 /// Takes one of `values`, as it is displayed.

@@ -2,36 +2,26 @@
 
 use std::iter::successors;
 
-use anyccl::{Algorithm, Backend, DataType, Op, Protocol};
+use anyccl::{Algorithm, Backend, DataType};
 use anyhow::{Result, ensure};
 use clap::builder::PossibleValue;
 use itertools::{Itertools, iproduct};
 
-use crate::harness::{Registered, Team, Timing};
-use crate::names::{Selection, at_least, nccl_name, one_of, one_or_all, rank_count, size};
-use crate::reference::{Collective, Trial};
+use super::ranks::Ranks;
+use crate::harness::{Team, Timing};
+use crate::names::{Selection, at_least, nccl_name, one_or_all, size};
+use crate::reference::{Alignment, Collective, Operator, Trial};
 
+/// nccl-tests rounds a rank's block down to a multiple of this.
+const BLOCK_MULTIPLE: usize = 16;
 const USUAL_MAX_BYTES: usize = 32 << 20;
 const USUAL_ITERATIONS: usize = 20;
 const MOST_SIZES: usize = 100_000;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Where the ranks compute. Rank r uses GPU r modulo the number of GPUs
-    #[arg(long, default_value = "host", value_parser = one_of(Backend::ALL))]
-    backend: Backend,
-    /// How many ranks take part
-    #[arg(long, default_value = "2", value_parser = rank_count())]
-    ranks: usize,
-    /// Put all ranks in one process: a thread each on the CPU, one thread for all on GPUs
-    #[arg(long)]
-    threads: bool,
-    /// Do not give each CPU rank a CPU of its own
-    #[arg(long)]
-    unbound: bool,
-    /// Use registered buffers from the library's allocator
-    #[arg(long)]
-    memalloc: bool,
+    #[command(flatten)]
+    pub ranks: Ranks,
     /// Print JSON in place of the table
     #[arg(long)]
     pub json: bool,
@@ -58,53 +48,70 @@ pub struct Options {
     #[arg(short = 'd', long, default_value = "float")]
     #[arg(value_parser = one_or_all(DataType::ALL, |it| PossibleValue::new(nccl_name(it)).alias(it.to_string())))]
     datatype: Selection<DataType>,
-    /// The reduction
+    /// The reduction. mulsum multiplies each rank's input by a factor first, which devmulsum reads from memory
     #[arg(short = 'o', long, default_value = "sum")]
-    #[arg(value_parser = one_or_all(Op::ALL, |op| PossibleValue::new(op.to_string())))]
-    op: Selection<Op>,
+    #[arg(value_parser = one_or_all(Operator::ALL, |op| PossibleValue::new(op.to_string())))]
+    op: Selection<Operator>,
+    /// The root, or `all` for each in turn
+    #[arg(short = 'r', long, default_value = "0", value_parser = root)]
+    root: Root,
+    /// Start every buffer this many bytes after a multiple of 256
+    #[arg(long, default_value = "0", value_name = "BYTES")]
+    misalign: u8,
     /// Calls whose results are checked
     #[arg(short = 'c', long, default_value = "1", value_parser = at_least(0))]
     check: usize,
     /// Capture the timed calls in a graph, and replay it this often
     #[arg(short = 'G', long, default_value = "0", value_parser = at_least(0))]
     cudagraph: usize,
+}
 
-    /// Use this algorithm at every size
-    #[arg(long, value_parser = one_of(Algorithm::ALL))]
-    algorithm: Option<Algorithm>,
-    /// Use this protocol at every size
-    #[arg(long, value_parser = one_of(Protocol::ALL))]
-    protocol: Option<Protocol>,
-    /// Whether ranks work in each other's buffers wherever they can reach them
-    #[arg(long)]
-    zero_copy: Option<bool>,
+#[derive(Clone, Copy)]
+enum Root {
+    One(usize),
+    Each,
+}
+
+fn root(text: &str) -> Result<Root, &'static str> {
+    if text == "all" { Ok(Root::Each) } else { text.parse().map(Root::One).or(Err("a root is a rank, or `all`")) }
 }
 
 impl Options {
-    pub fn team(&self) -> Team {
-        let mut team = if self.threads { Team::threads } else { Team::processes }(self.backend, self.ranks);
-        team.registered = if self.memalloc { Registered::All } else { Registered::None };
-        team.bound = !self.unbound;
-        team.config.algorithm = self.algorithm;
-        team.config.protocol = self.protocol;
-        team.config.zero_copy = self.zero_copy;
-        team
-    }
+    /// For each row of the table: out of place and then, if the collective can be, in place.
+    pub fn timings(&self, collective: Collective, team: &Team) -> Result<Vec<Vec<Timing>>> {
+        ensure!(self.cudagraph == 0 || team.backend != Backend::Host, "--cudagraph needs a GPU backend");
+        if let Some(algorithm) = self.ranks.algorithm {
+            let known = Algorithm::of(collective.raw()).iter().format(", ");
+            ensure!(collective.has(algorithm), "{collective} has no {algorithm}; its algorithms are {known}");
+        }
+        let (data_types, sizes) = match collective {
+            Collective::Barrier => (&self.datatype.0[..1], vec![0]),
+            _ => (&self.datatype.0[..], self.sizes()?),
+        };
+        let operators = if collective.reduces() { &self.op.0[..] } else { &[Operator::Sum] };
+        let roots = match self.root {
+            _ if !collective.has_root() => 0..=0,
+            Root::One(root) => root..=root,
+            Root::Each => 0..=team.ranks - 1,
+        };
+        ensure!(*roots.end() < team.ranks, "root {} is not among the {} ranks", roots.end(), team.ranks);
 
-    /// Two for each row of the table: out of place, then in place.
-    pub fn timings(&self, collective: Collective) -> Result<Vec<Timing>> {
-        ensure!(self.cudagraph == 0 || self.backend != Backend::Host, "--cudagraph needs a GPU backend");
-        let timing = |(&data_type, &op, bytes, in_place): (&DataType, _, usize, _)| {
-            let iterations = self.iters.unwrap_or_else(|| self.usual_iterations(bytes));
-            Timing {
-                trial: Trial { in_place, ..Trial::new(collective, bytes / data_type.bytes(), data_type, op) },
+        let row = |(&data_type, &operator, root, bytes): (&DataType, _, _, usize)| {
+            let mut trial = Trial::of_size(collective, bytes, data_type, team.ranks);
+            if collective.blocks(team.ranks) > 1 {
+                trial.count -= trial.count % (BLOCK_MULTIPLE / data_type.bytes());
+            }
+            let iterations = self.iters.unwrap_or_else(|| usual_iterations(team, bytes));
+            let timing = |in_place| Timing {
+                trial: Trial { operator, root, in_place, alignment: Alignment::Offset(self.misalign), ..trial },
                 checks: self.check,
                 warmups: self.warmup_iters.unwrap_or(iterations / 4),
                 iterations,
                 replays: self.cudagraph,
-            }
+            };
+            [false].into_iter().chain(collective.works_in_place().then_some(true)).map(timing).collect()
         };
-        Ok(iproduct!(&self.datatype.0, &self.op.0, self.sizes()?, [false, true]).map(timing).collect())
+        Ok(iproduct!(data_types, operators, roots, sizes).map(row).collect())
     }
 
     fn sizes(&self) -> Result<Vec<usize>> {
@@ -119,12 +126,12 @@ impl Options {
         ensure!(sizes.len() <= MOST_SIZES, "that is more than {MOST_SIZES} sizes; raise --stepbytes");
         Ok(sizes)
     }
+}
 
-    /// Twenty small calls on a CPU are over before the ranks have fallen into step.
-    fn usual_iterations(&self, bytes: usize) -> usize {
-        match self.backend {
-            Backend::Host => ((1 << 30) / bytes.max(16 << 10) / self.ranks.pow(2)).max(USUAL_ITERATIONS),
-            Backend::Cuda | Backend::Hip => USUAL_ITERATIONS,
-        }
+/// Twenty small calls on a CPU are over before the ranks have fallen into step.
+fn usual_iterations(team: &Team, bytes: usize) -> usize {
+    match team.backend {
+        Backend::Host => ((1 << 30) / bytes.max(16 << 10) / team.ranks.pow(2)).max(USUAL_ITERATIONS),
+        Backend::Cuda | Backend::Hip => USUAL_ITERATIONS,
     }
 }

@@ -31,9 +31,10 @@ pub struct Row {
     #[serde(rename = "type")]
     data_type: &'static str,
     redop: String,
+    root: Option<usize>,
     iterations: usize,
     out_of_place: Measurement,
-    in_place: Measurement,
+    in_place: Option<Measurement>,
 }
 
 /// Bandwidths are in GB/s.
@@ -61,22 +62,25 @@ impl Report {
         })
     }
 
-    pub fn add(&mut self, timing: &Timing, out_of_place: &[Finding], in_place: &[Finding]) -> &Row {
-        let trial = timing.trial;
-        let measurement = |findings: &[Finding]| {
+    /// `halves` are the ranks' findings out of place and, if there are any, in place.
+    pub fn add(&mut self, timing: &Timing, halves: &[Vec<Finding>]) -> &Row {
+        let (trial, collective) = (timing.trial, self.collective);
+        let size = collective.blocks(self.ranks) * trial.count * trial.data_type.bytes();
+        let measurement = |findings: &Vec<Finding>| {
             let seconds = findings.iter().map(|finding| finding.seconds).fold(0.0, f64::max);
-            let algbw = trial.bytes() as f64 / seconds / 1e9;
+            let algbw = size as f64 / seconds / 1e9;
             let wrong = (timing.checks > 0).then(|| findings.iter().map(|finding| finding.wrong).sum());
-            Measurement { time_us: seconds * 1e6, algbw, busbw: algbw * self.collective.bus_factor(self.ranks), wrong }
+            Measurement { time_us: seconds * 1e6, algbw, busbw: algbw * bus_factor(collective, self.ranks), wrong }
         };
         self.results.push_mut(Row {
-            size: trial.bytes(),
+            size,
             count: trial.count,
             data_type: nccl_name(trial.data_type),
-            redop: trial.op.to_string(),
+            redop: if collective.reduces() { trial.operator.to_string() } else { "none".into() },
+            root: collective.has_root().then_some(trial.root),
             iterations: timing.iterations,
-            out_of_place: measurement(out_of_place),
-            in_place: measurement(in_place),
+            out_of_place: measurement(&halves[0]),
+            in_place: halves.get(1).map(measurement),
         })
     }
 
@@ -85,20 +89,20 @@ impl Report {
         for (rank, device) in self.devices.iter().enumerate() {
             writeln!(out, "#  Rank {rank:2} on {device}")?;
         }
-        writeln!(out, "#\n#{:49}{:^34}{:>21}", "", "out-of-place", "in-place")?;
+        writeln!(out, "#\n#{:52}{:^34}{:>21}", "", "out-of-place", "in-place")?;
         let lines = [
             (["size", "count", "type", "redop", "root"], ["time", "algbw", "busbw", "#wrong"]),
             (["(B)", "(elements)", "", "", ""], ["(us)", "(GB/s)", "(GB/s)", ""]),
         ];
         for ([size, count, data_type, op, root], [time, algbw, busbw, wrong]) in lines {
             let half = format!(" {time:>10} {algbw:>7} {busbw:>7} {wrong:>6}");
-            writeln!(out, "#{size:>11} {count:>13} {data_type:>9} {op:>7} {root:>5}{half}{}", half.trim_end())?;
+            writeln!(out, "#{size:>11} {count:>13} {data_type:>10} {op:>9} {root:>5}{half}{}", half.trim_end())?;
         }
         Ok(())
     }
 
     pub fn write_foot(&self, out: &mut impl Write) -> Result<()> {
-        let all = || self.results.iter().flat_map(|row| [&row.out_of_place, &row.in_place]);
+        let all = || self.results.iter().flat_map(|row| [&row.out_of_place].into_iter().chain(&row.in_place));
         match all().map(|measurement| measurement.wrong).sum::<Option<usize>>() {
             Some(0) => writeln!(out, "# Out of bounds values : 0 OK")?,
             Some(wrong) => writeln!(out, "# Out of bounds values : {wrong} FAILED")?,
@@ -109,10 +113,25 @@ impl Report {
     }
 }
 
+/// How many bytes cross a rank's link for each byte of a call, as nccl-tests counts them.
+fn bus_factor(collective: Collective, ranks: usize) -> f64 {
+    let of_others = (ranks - 1) as f64 / ranks as f64;
+    match collective {
+        Collective::AllReduce => 2.0 * of_others,
+        Collective::Broadcast | Collective::Reduce | Collective::SendRecv => 1.0,
+        _ => of_others,
+    }
+}
+
 impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { size, count, data_type, redop, out_of_place, in_place, .. } = self;
-        write!(f, "{size:>12} {count:>13} {data_type:>9} {redop:>7} {:>5}{out_of_place}{in_place}", -1)
+        let Self { size, count, data_type, redop, root, out_of_place, in_place, .. } = self;
+        let root = root.map_or(-1, |root| root as isize);
+        write!(f, "{size:>12} {count:>13} {data_type:>10} {redop:>9} {root:>5}{out_of_place}")?;
+        match in_place {
+            Some(in_place) => in_place.fmt(f),
+            None => write!(f, " {0:>10} {0:>7} {0:>7} {0:>6}", "N/A"),
+        }
     }
 }
 

@@ -1,8 +1,8 @@
 use std::ops::Range;
 use std::thread;
 
-use anyccl::raw::{self, Call, Graph, Submission};
-use anyccl::{Communicator, Stream, UniqueId};
+use anyccl::raw::{self, Call, Graph, Shape, Submission};
+use anyccl::{Communicator, DataType, Stream, UniqueId};
 use anyhow::Result;
 use itertools::Itertools;
 
@@ -18,24 +18,30 @@ pub struct Crew<'a> {
 
 impl<'a> Crew<'a> {
     pub fn join(team: &'a Team, id: UniqueId, ranks: Range<usize>) -> Result<Self> {
-        let devices = team.backend.devices()?;
-        let device_of = |rank: usize| devices[rank % devices.len()];
-        let join = |rank| Communicator::with_config(device_of(rank), id, rank, team.ranks, &team.config);
+        let devices: Vec<_> = ranks.clone().map(|rank| team.device(rank)).try_collect()?;
+        let join = |(rank, &device)| Communicator::with_config(device, id, rank, team.ranks, &team.config);
         let communicators = thread::scope(|scope| {
-            let threads = ranks.clone().map(|rank| scope.spawn(move || join(rank))).collect_vec();
+            let threads = ranks.zip(&devices).map(|seat| scope.spawn(move || join(seat))).collect_vec();
             threads.into_iter().map(|thread| thread.join().expect("joining does not panic")).try_collect()
         })?;
-        let gpus = ranks.take(devices.len()).map(device_of).filter(|device| device.description().is_some());
+        let gpus =
+            devices.into_iter().unique_by(|device| device.ordinal()).filter(|device| device.description().is_some());
         Ok(Self { team, communicators, streams: gpus.map(Stream::new).try_collect()? })
     }
 
-    /// Puts one call of each rank with that rank and its stream.
-    pub fn submissions<'s>(&'s self, calls: &'s [Call]) -> Vec<Submission<'s>> {
-        let submission = |(communicator, call): (&'s Communicator, _)| {
+    /// Puts the calls of each rank with that rank and its stream.
+    pub fn submissions<'s>(&'s self, calls: &'s [Vec<Call>]) -> Vec<Submission<'s>> {
+        let of_rank = |(communicator, calls): (&'s Communicator, &'s Vec<_>)| {
             let stream = self.streams.iter().find(|stream| stream.device() == communicator.device());
-            Submission { communicator, call, stream: stream.map_or(0, Stream::handle) }
+            calls.iter().map(move |call| Submission { communicator, call, stream: stream.map_or(0, Stream::handle) })
         };
-        self.communicators.iter().zip_eq(calls).map(submission).collect()
+        self.communicators.iter().zip_eq(calls).flat_map(of_rank).collect()
+    }
+
+    pub fn barrier(&self) -> anyccl::Result<()> {
+        let call = Call::new(Shape::new(raw::Collective::Barrier, 0, DataType::U8), 0, 0);
+        // SAFETY: it has no buffers.
+        unsafe { submit(&self.submissions(&vec![vec![call]; self.communicators.len()]), 1) }
     }
 
     /// Runs `submit` and waits for all that it has submitted, even if it fails.

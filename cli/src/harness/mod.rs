@@ -5,20 +5,24 @@
 //! ```
 
 mod arena;
+mod calls;
 mod case;
 mod crew;
 mod job;
 mod launcher;
 mod process;
 mod stage;
+mod startup;
+mod team;
 mod timing;
 pub(crate) mod worker;
 
 pub(crate) use arena::filled;
 pub use case::{Batch, Case, Launch};
 pub(crate) use job::{Finding, Job, Task};
-pub use job::{Registered, Team};
 pub(crate) use launcher::Event;
 pub use launcher::Launcher;
 pub use process::Process;
+pub(crate) use startup::Startup;
+pub use team::{Registered, Team};
 pub(crate) use timing::Timing;

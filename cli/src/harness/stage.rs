@@ -7,12 +7,14 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use super::arena::Arena;
+use super::calls::{Addresses, calls};
 use super::crew::Crew;
 use super::{Finding, Team};
-use crate::reference::{Alignment, Trial, scramble};
+use crate::reference::{Alignment, Collective, Extent, Trial, scramble};
 
 const GUARD_BYTES: usize = 256;
-const MOST_SHIFT: usize = 32;
+/// Random starts differ by less than this.
+const SPREAD: usize = 32;
 /// Fills the guards, and outputs before their call.
 const FILLER: u8 = 0xa5;
 
@@ -33,63 +35,95 @@ struct Seat {
 struct Place {
     input: usize,
     output: usize,
-}
-
-fn footprint(trial: &Trial) -> usize {
-    (2 * GUARD_BYTES + MOST_SHIFT + trial.bytes()).next_multiple_of(GUARD_BYTES)
+    /// Among the inputs.
+    factor: usize,
+    extent: Extent,
+    end: usize,
 }
 
 /// The seed has no part in this, so that a graph finds new data where the old was.
-fn places(trials: &[Trial], rank: usize) -> impl Iterator<Item = (&Trial, Place)> {
+fn places(trials: &[Trial], rank: usize, ranks: usize) -> impl Iterator<Item = (&Trial, Place)> {
     trials.iter().scan(0, move |start, trial| {
-        let unit = match trial.alignment {
-            Alignment::Full => MOST_SHIFT,
-            Alignment::Element => trial.data_type.bytes(),
-            Alignment::Byte => 1,
+        let shift = |side| {
+            let random = scramble([*start, trial.count, rank, side].map(|n| n as u64)) as usize % SPREAD;
+            match trial.alignment {
+                Alignment::Full => 0,
+                Alignment::Offset(bytes) => bytes.into(),
+                Alignment::Element => random - random % trial.data_type.bytes(),
+                Alignment::Byte => random,
+            }
         };
-        let shift = |side| scramble([*start, trial.count, rank, side].map(|n| n as u64)) as usize % MOST_SHIFT;
-        let [input, output] = [0, 1].map(|side| *start + GUARD_BYTES + shift(side) / unit * unit);
-        *start += footprint(trial);
-        Some((trial, Place { input, output }))
+        let ([input, output], extent) =
+            ([0, 1].map(|side| *start + GUARD_BYTES + shift(side)), trial.extent(rank, ranks));
+        let factor = (input.max(output) + extent.larger() + GUARD_BYTES).next_multiple_of(size_of::<u64>());
+        *start = (factor + size_of::<u64>()).next_multiple_of(GUARD_BYTES);
+        Some((trial, Place { input, output, factor, extent, end: *start }))
     })
+}
+
+impl Place {
+    /// Of the buffer that holds the output.
+    fn output_bytes(&self, trial: &Trial) -> usize {
+        if trial.is_in_place() { self.extent.larger() } else { self.extent.output }
+    }
 }
 
 impl<'a> Stage<'a> {
     /// With room for any one of `sets`.
-    pub fn new<'t>(crew: &Crew<'a>, sets: impl Iterator<Item = &'t [Trial]>) -> Result<Self> {
-        let size = sets.map(|trials| trials.iter().map(footprint).sum()).max().unwrap_or(0);
+    pub fn new<'t>(crew: &Crew<'a>, sets: impl Iterator<Item = &'t [Trial]> + Clone) -> Result<Self> {
         let mut seats = Vec::new();
         for communicator in &crew.communicators {
             let rank = communicator.rank();
+            let places = sets.clone().flat_map(|trials| places(trials, rank, crew.team.ranks));
+            let size = places.map(|(_, place)| place.end).max().unwrap_or(0);
             let arena = || Arena::new(communicator, size, crew.team.registers(rank));
             seats.push(Seat { rank, inputs: arena()?, outputs: arena()? });
         }
         Ok(Self { team: crew.team, seats })
     }
 
-    /// For each trial, each rank's call.
-    pub fn calls(&mut self, trials: &[Trial]) -> Vec<Vec<Call>> {
-        let mut calls = vec![Vec::new(); trials.len()];
+    /// For each trial, each rank's calls. Out of place, a buffer that has no elements is NULL.
+    pub fn calls(&mut self, trials: &[Trial]) -> Vec<Vec<Vec<Call>>> {
+        let (mut by_trial, ranks) = (vec![Vec::new(); trials.len()], self.team.ranks);
         for seat in &mut self.seats {
-            for ((trial, place), calls) in places(trials, seat.rank).zip(&mut calls) {
-                let output = seat.outputs.address() + place.output;
-                let input = if trial.in_place { output } else { seat.inputs.address() + place.input };
-                calls.push(Call { shape: trial.shape(), input, output });
+            let (inputs, outputs) = (seat.inputs.address(), seat.outputs.address());
+            for ((trial, place), by_rank) in places(trials, seat.rank, ranks).zip(&mut by_trial) {
+                let (extent, if_used) = (place.extent, |bytes, address| if bytes > 0 { address } else { 0 });
+                let [input, output] = match trial.is_in_place() {
+                    true => [extent.input_start, extent.output_start].map(|start| outputs + place.output + start),
+                    false => {
+                        [if_used(extent.input, inputs + place.input), if_used(extent.output, outputs + place.output)]
+                    }
+                };
+                by_rank.push(calls(
+                    trial,
+                    seat.rank,
+                    ranks,
+                    Addresses { input, output, factor: inputs + place.factor },
+                ));
             }
         }
-        calls
+        by_trial
     }
 
     pub fn load(&mut self, trials: &[Trial]) -> Result<()> {
-        let guarded = |data: &[u8]| [&[FILLER; GUARD_BYTES], data, &[FILLER; GUARD_BYTES]].concat();
         for seat in &mut self.seats {
-            for (trial, place) in places(trials, seat.rank) {
-                let mut image = guarded(&trial.input(seat.rank, self.team.ranks));
-                if !trial.in_place {
-                    seat.inputs.write(place.input - GUARD_BYTES, &image)?;
-                    image.fill(FILLER);
+            for (trial, place) in places(trials, seat.rank, self.team.ranks) {
+                let input = trial.input(seat.rank, self.team.ranks);
+                let mut image = vec![FILLER; place.output_bytes(trial) + 2 * GUARD_BYTES];
+                if trial.is_in_place() {
+                    image[GUARD_BYTES + place.extent.input_start..][..input.len()].copy_from_slice(&input);
+                } else {
+                    let guard = &[FILLER; GUARD_BYTES][..];
+                    seat.inputs.write(place.input - GUARD_BYTES, &[guard, &input, guard].concat())?;
                 }
                 seat.outputs.write(place.output - GUARD_BYTES, &image)?;
+                if let Some(factor) = trial.factor(seat.rank) {
+                    // Not zeros, which would hide a load that is too wide.
+                    let mut bytes = factor.to_le_bytes();
+                    bytes[trial.data_type.bytes()..].fill(FILLER);
+                    seat.inputs.write(place.factor, &bytes)?;
+                }
             }
         }
         Ok(())
@@ -101,26 +135,42 @@ impl<'a> Stage<'a> {
 
     /// Adds to each rank's finding.
     pub fn inspect(&self, trials: &[Trial], findings: &mut [Finding]) -> Result<()> {
-        let Team { ranks, config, .. } = self.team;
+        let Team { ranks, ref config, .. } = *self.team;
         for (seat, finding) in self.seats.iter().zip_eq(findings) {
-            for (trial, place) in places(trials, seat.rank) {
-                let read = |arena: &Arena, at: usize| arena.read(at - GUARD_BYTES, trial.bytes() + 2 * GUARD_BYTES);
-                let (output, expected) = (read(&seat.outputs, place.output)?, trial.output(*ranks, config.algorithm));
-                compare(trial, "output", &output, expected.as_deref(), finding);
-                if !trial.in_place {
-                    let (input, expected) = (read(&seat.inputs, place.input)?, trial.input(seat.rank, *ranks));
-                    compare(trial, "input", &input, Some(&expected), finding);
+            for (trial, place) in places(trials, seat.rank, ranks) {
+                let read = |arena: &Arena, at: usize, bytes| arena.read(at - GUARD_BYTES, bytes + 2 * GUARD_BYTES);
+                let (extent, image) = (place.extent, read(&seat.outputs, place.output, place.output_bytes(trial))?);
+                let mut expected = trial.output(seat.rank, ranks, config).unwrap_or_else(|| {
+                    let output = &image[GUARD_BYTES + extent.output_start..][..extent.output];
+                    if trial.collective == Collective::AllReduce {
+                        finding.digest = digest(finding.digest, output);
+                    }
+                    output.to_vec()
+                });
+                if !trial.is_in_place() {
+                    let input = read(&seat.inputs, place.input, extent.input)?;
+                    compare(trial, "input", &input, &trial.input(seat.rank, ranks), finding);
+                } else if extent.input > extent.output {
+                    let output = std::mem::replace(&mut expected, trial.input(seat.rank, ranks));
+                    expected[extent.output_start..][..extent.output].copy_from_slice(&output);
                 }
+                compare(trial, "output", &image, &expected, finding);
             }
         }
         Ok(())
     }
 }
 
+fn digest(so_far: u64, data: &[u8]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (so_far, data).hash(&mut hasher);
+    hasher.finish()
+}
+
 /// `image` is a buffer between its guards.
-fn compare(trial: &Trial, name: &str, image: &[u8], expected: Option<&[u8]>, finding: &mut Finding) {
+fn compare(trial: &Trial, name: &str, image: &[u8], expected: &[u8], finding: &mut Finding) {
     let (before, rest) = image.split_at(GUARD_BYTES);
-    let (data, after) = rest.split_at(trial.bytes());
+    let (data, after) = rest.split_at(expected.len());
     let mut note = |wrong: usize, mistake: String| {
         finding.wrong += wrong;
         finding.first_mistake.get_or_insert_with(|| format!("rank {}: {trial}: {mistake}", finding.rank));
@@ -131,47 +181,33 @@ fn compare(trial: &Trial, name: &str, image: &[u8], expected: Option<&[u8]>, fin
             note(touched, format!("{touched} bytes {side} the {name} were overwritten"));
         }
     }
-    match expected {
-        Some(expected) if expected == data => {}
-        Some(expected) => {
-            let pairs = data.chunks(trial.data_type.bytes()).zip_eq(expected.chunks(trial.data_type.bytes()));
-            let mut mistakes = pairs.enumerate().filter(|(_, (got, wanted))| got != wanted);
-            let (index, (got, wanted)) = mistakes.next().expect("the buffers differ");
-            let [got, wanted] = [got, wanted].map(|bytes| format!("{:02x}", bytes.iter().rev().format("")));
-            let wrong = 1 + mistakes.count();
-            note(wrong, format!("{wrong} wrong in the {name}; element {index} is 0x{got}, not 0x{wanted}"));
-        }
-        None => {
-            let mut hasher = DefaultHasher::new();
-            (finding.digest, data).hash(&mut hasher);
-            finding.digest = hasher.finish();
-        }
+    if data != expected {
+        let pairs = data.chunks(trial.data_type.bytes()).zip_eq(expected.chunks(trial.data_type.bytes()));
+        let mut mistakes = pairs.enumerate().filter(|(_, (got, wanted))| got != wanted);
+        let (index, (got, wanted)) = mistakes.next().expect("the buffers differ");
+        let [got, wanted] = [got, wanted].map(|bytes| format!("{:02x}", bytes.iter().rev().format("")));
+        let wrong = 1 + mistakes.count();
+        note(wrong, format!("{wrong} wrong in the {name}; element {index} is 0x{got}, not 0x{wanted}"));
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use anyccl::{DataType, Op};
+    use anyccl::DataType;
 
     use super::*;
-    use crate::reference::Collective;
 
     #[test]
     fn a_changed_byte_is_found_wherever_it_is() {
-        let trial = Trial::new(Collective::AllReduce, 2, DataType::F16, Op::Sum);
-        let after_changing = |at: usize, expected: Option<&[u8]>| {
-            let (mut image, mut finding) = ([FILLER; 2 * GUARD_BYTES + 4], Finding::default());
-            image[at] = 0;
-            compare(&trial, "output", &image, expected, &mut finding);
-            finding
-        };
+        let trial = Trial::new(Collective::AllReduce, 2, DataType::F16);
         let cases =
             [(0, "before the output"), (GUARD_BYTES + 2, "1 is 0xa500, not 0xa5a5"), (GUARD_BYTES + 4, "after")];
         for (at, words) in cases {
-            let finding = after_changing(at, Some(&[FILLER; 4]));
+            let (mut image, mut finding) = ([FILLER; 2 * GUARD_BYTES + 4], Finding::default());
+            image[at] = 0;
+            compare(&trial, "output", &image, &[FILLER; 4], &mut finding);
             assert_eq!(finding.wrong, 1);
             assert!(finding.first_mistake.unwrap().contains(words), "{words}");
         }
-        assert_ne!(after_changing(GUARD_BYTES, None).digest, after_changing(GUARD_BYTES + 1, None).digest);
     }
 }

@@ -28,8 +28,8 @@ pub(super) fn perform(crew: &Crew, timings: &[Timing], report: impl Fn(Vec<Findi
 
 fn measure(crew: &Crew, stage: &mut Stage, timing: &Timing) -> Result<Vec<Finding>> {
     let &Timing { trial, checks, warmups, iterations, replays } = timing;
-    let (calls, gate) = (stage.calls(&[trial]).remove(0), stage.calls(&[Trial { count: 1, ..trial }]).remove(0));
-    let (group, gate) = (crew.submissions(&calls), crew.submissions(&gate));
+    let calls = stage.calls(&[trial]).remove(0);
+    let group = crew.submissions(&calls);
     // SAFETY: the stage holds the buffers, and is left alone while `complete` runs this.
     let call = |times| unsafe { submit(&group, times) };
     // SAFETY: likewise.
@@ -50,8 +50,7 @@ fn measure(crew: &Crew, stage: &mut Stage, timing: &Timing) -> Result<Vec<Findin
         call(warmups)?;
         // A graph is uploaded when it first runs.
         graphs.iter().try_for_each(|graphs| replay(graphs, 1))?;
-        // SAFETY: as for `call`. No rank passes this until all have reached it.
-        unsafe { submit(&gate, 1) }
+        crew.barrier()
     })?;
     let start = Instant::now();
     crew.complete(|| graphs.as_ref().map_or_else(|| call(iterations), |graphs| replay(graphs, replays)))?;

@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::crew::Crew;
 use super::job::{Assignment, Job, Message, Task};
-use super::{case, timing};
+use super::{case, startup, timing};
 use crate::cpus;
 
 pub fn run() -> Result<()> {
@@ -49,11 +49,11 @@ fn run_crew(Job { team, task }: &Job, id: UniqueId, ranks: Range<usize>) -> Resu
     if team.bound && team.backend == Backend::Host {
         cpus::bind(ranks.start, team.ranks)?;
     }
-    let crew = Crew::join(team, id, ranks)?;
     let report = |findings: Vec<_>| findings.into_iter().try_for_each(|finding| send(&Message::Found(finding)));
     match task {
-        Task::Check(batches) => case::perform(&crew, batches, report),
-        Task::Time(timings) => timing::perform(&crew, timings, report),
+        Task::Check(batches) => case::perform(&Crew::join(team, id, ranks)?, batches, report),
+        Task::Time(timings) => timing::perform(&Crew::join(team, id, ranks)?, timings, report),
+        Task::Start(trials) => report(startup::measure(team, id, ranks, trials)?),
     }
 }
 

@@ -2,79 +2,88 @@
 
 use std::fmt;
 
-use anyccl::raw::{self, Shape};
-use anyccl::{Algorithm, DataType, Op};
+use anyccl::{Algorithm, Allowed, Config, DataType, Op};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::names::by_name;
+use crate::names::{by_name, forced};
 
+mod blocks;
+mod float;
 mod format;
+mod kinds;
 mod values;
 
-use format::Format;
+pub use blocks::Extent;
+use format::{Format, rounded_share};
+pub use kinds::{Collective, Operator};
 pub use values::Values;
 pub(crate) use values::scramble;
 
-/// Data repeats after this many elements, so that large calls are cheap to check. It is a prime, which no chunk or
+/// A block repeats after this many elements, so that large calls are cheap to check. It is a prime, which no chunk or
 /// tile is a multiple of.
 const PERIOD: usize = 1021;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Collective {
-    AllReduce,
-}
-
-impl Collective {
-    pub const ALL: &[Self] = &[Self::AllReduce];
-
-    fn raw(self) -> raw::Collective {
-        match self {
-            Self::AllReduce => raw::Collective::AllReduce,
-        }
-    }
-
-    /// How many bytes cross a rank's link for each byte of a call, as nccl-tests counts them.
-    pub fn bus_factor(self, ranks: usize) -> f64 {
-        match self {
-            Self::AllReduce => 2.0 * (ranks - 1) as f64 / ranks as f64,
-        }
-    }
-}
-
-impl fmt::Display for Collective {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.raw().fmt(f)
-    }
-}
-
-/// What the addresses of buffers are multiples of. Beyond that, they differ between ranks and buffers.
+/// Where buffers start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Alignment {
+    /// At a multiple of 256 bytes.
     Full,
+    /// This many bytes after one.
+    Offset(u8),
+    /// At a multiple of the element's size, which differs between ranks and buffers.
     Element,
+    /// Likewise, at any byte.
     Byte,
 }
 
-/// One call of all ranks, with its data.
+/// One call of all ranks, with its data. Fields that the collective has no use for are ignored.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Trial {
     pub collective: Collective,
+    /// Of one block; of the mean block if they are uneven.
     pub count: usize,
     #[serde(with = "by_name")]
     pub data_type: DataType,
-    #[serde(with = "by_name")]
-    pub op: Op,
+    pub operator: Operator,
+    /// Modulo the number of ranks. It also rotates uneven counts, and is how many ranks a sendrecv skips.
+    pub root: usize,
     pub in_place: bool,
     pub alignment: Alignment,
     pub values: Values,
     pub seed: u64,
 }
 
+/// How a configuration lets a reduction round.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Rounding {
+    Once,
+    AtEveryHop,
+    Either,
+}
+
+impl Rounding {
+    fn of(collective: Collective, config: &Config) -> Self {
+        match forced(config.algorithms) {
+            _ if config.reproducible || config.algorithms == Allowed::default() => Self::Once,
+            Some(Algorithm::OneShot | Algorithm::TwoShot) => Self::Once,
+            Some(algorithm) if collective.has(algorithm) => Self::AtEveryHop,
+            Some(_) => Self::Once,
+            None => Self::Either,
+        }
+    }
+}
+
 impl Trial {
-    /// Aligned, out of place, and with values that every algorithm reduces alike.
-    pub fn new(collective: Collective, count: usize, data_type: DataType, op: Op) -> Self {
-        let (alignment, values) = (Alignment::Full, Values::Exact);
-        Self { collective, count, data_type, op, in_place: false, alignment, values, seed: count as u64 }
+    /// A sum, aligned, out of place, and with values that every algorithm reduces alike.
+    pub fn new(collective: Collective, count: usize, data_type: DataType) -> Self {
+        let (operator, alignment, values) = (Operator::Sum, Alignment::Full, Values::Exact);
+        Self { collective, count, data_type, operator, root: 0, in_place: false, alignment, values, seed: count as u64 }
+    }
+
+    /// One whose largest buffer has `bytes` at most.
+    pub fn of_size(collective: Collective, bytes: usize, data_type: DataType, ranks: usize) -> Self {
+        Self::new(collective, bytes.checked_div(collective.blocks(ranks) * data_type.bytes()).unwrap_or(0), data_type)
     }
 
     /// The same call on other data.
@@ -82,49 +91,85 @@ impl Trial {
         Self { seed: scramble([self.seed, round as u64]), ..self }
     }
 
-    pub fn shape(&self) -> Shape {
-        Shape { collective: self.collective.raw(), count: self.count, data_type: self.data_type, op: self.op }
+    pub fn is_in_place(&self) -> bool {
+        self.in_place && self.collective.works_in_place()
     }
 
-    /// The size of a rank's input and of its output.
-    pub fn bytes(&self) -> usize {
-        self.count * self.data_type.bytes()
+    /// The bits that a rank's input is multiplied by.
+    pub fn factor(&self, rank: usize) -> Option<u64> {
+        (self.collective.reduces() && self.operator.has_factor()).then(|| values::factor(self, rank))
     }
 
     pub fn input(&self, rank: usize, ranks: usize) -> Vec<u8> {
-        self.repeat(|index| values::element(self, index, rank, ranks))
-    }
-
-    /// `None` where the algorithm's order decides how the result is rounded. All ranks must still agree on it.
-    pub fn output(&self, ranks: usize, algorithm: Option<Algorithm>) -> Option<Vec<u8>> {
-        let format = Format::of(self.data_type);
-        let is_in_rank_order = match algorithm {
-            None | Some(Algorithm::OneShot | Algorithm::TwoShot) => true,
-            Some(Algorithm::Ring) => false,
-        };
-        if !is_in_rank_order && self.values == Values::Any && matches!(format, Format::Float(_)) {
-            return None;
+        let mut bytes = Vec::new();
+        for (block, count) in self.input_counts(rank, ranks).into_iter().enumerate() {
+            self.append(&mut bytes, count, |index| values::element(self, [block, index], rank, ranks));
         }
-        let reduced = |index| format.fold(self.op, (0..ranks).map(|rank| values::element(self, index, rank, ranks)));
-        Some(match self.collective {
-            Collective::AllReduce => self.repeat(reduced),
-        })
+        bytes
     }
 
-    fn repeat(&self, element: impl Fn(usize) -> u64) -> Vec<u8> {
-        let bytes_of = |index| element(index).to_le_bytes().into_iter().take(self.data_type.bytes());
-        let period: Vec<u8> = (0..self.count.min(PERIOD)).flat_map(bytes_of).collect();
-        let mut bytes = period.repeat(self.count.div_ceil(PERIOD));
-        bytes.truncate(self.bytes());
-        bytes
+    /// `None` where the algorithm's order decides how the result is rounded.
+    pub fn output(&self, rank: usize, ranks: usize, config: &Config) -> Option<Vec<u8>> {
+        let (rounding, mut bytes) = (Rounding::of(self.collective, config), Vec::new());
+        for source in self.sources(rank, ranks) {
+            let (count, block) = (self.count_of(source, ranks), source.block);
+            match source.rank {
+                Some(rank) => self.append(&mut bytes, count, |at| values::element(self, [block, at], rank, ranks)),
+                None if self.depends_on_order(rounding, ranks) => return None,
+                None => {
+                    let mut reduced = self.reducer(rounding, ranks);
+                    self.append(&mut bytes, count, |at| reduced([block, at]));
+                }
+            }
+        }
+        Some(bytes)
+    }
+
+    fn depends_on_order(&self, rounding: Rounding, ranks: usize) -> bool {
+        // Of two equal operands, such as zeros of either sign, the maximum is the first.
+        let commutes = !matches!(self.operator, Operator::Max | Operator::Min);
+        let has_one_order = rounding == Rounding::Once || (rounding == Rounding::AtEveryHop && ranks == 2 && commutes);
+        self.values == Values::Any && !self.data_type.is_integer() && ranks > 1 && !has_one_order
+    }
+
+    /// From a block and an index in it to the result there.
+    fn reducer(&self, rounding: Rounding, ranks: usize) -> impl FnMut([usize; 2]) -> u64 {
+        let (format, op) = (Format::of(self.data_type), self.operator.op());
+        let (factors, mut operands) = ((0..ranks).map(|rank| self.factor(rank)).collect_vec(), vec![0; ranks]);
+        move |position| {
+            for (rank, operand) in operands.iter_mut().enumerate() {
+                let element = values::element(self, position, rank, ranks);
+                *operand = factors[rank].map_or(element, |factor| format.fold(Op::Prod, &[element, factor]));
+            }
+            match format {
+                Format::Float(float) if op == Op::Avg && rounding == Rounding::AtEveryHop && ranks > 1 => {
+                    operands.iter_mut().for_each(|operand| *operand = rounded_share(float, *operand, ranks));
+                    format.fold(Op::Sum, &operands)
+                }
+                _ => format.fold(op, &operands),
+            }
+        }
+    }
+
+    fn append(&self, bytes: &mut Vec<u8>, count: usize, mut element: impl FnMut(usize) -> u64) {
+        let (start, size) = (bytes.len(), self.data_type.bytes());
+        let end = start + count * size;
+        bytes.reserve(count * size);
+        for index in 0..count.min(PERIOD) {
+            bytes.extend_from_slice(&element(index).to_le_bytes()[..size]);
+        }
+        while bytes.len() < end {
+            bytes.extend_from_within(start..bytes.len().min(start + end - bytes.len()));
+        }
     }
 }
 
 impl fmt::Display for Trial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { collective, count, data_type, op, alignment, values, seed, .. } = self;
-        let place = if self.in_place { "in place" } else { "out of place" };
-        write!(f, "{collective} {op} of {count} {data_type} {place} ")?;
-        write!(f, "(alignment {alignment:?}, values {values:?}, seed {seed})")
+        let Self { collective, count, data_type, operator, root, alignment, values, seed, .. } = self;
+        let operator = if collective.reduces() { format!(" {operator}") } else { String::new() };
+        let place = if self.is_in_place() { "in place" } else { "out of place" };
+        write!(f, "{collective}{operator} of {count} {data_type} {place} ")?;
+        write!(f, "(root {root}, alignment {alignment:?}, values {values:?}, seed {seed})")
     }
 }

@@ -1,12 +1,13 @@
 //! Input data, as a function of seed, position and rank, so that any rank can work out any other's.
 
-use anyccl::Op;
 use serde::{Deserialize, Serialize};
 
-use super::Trial;
-use super::format::{Float, Format};
+use super::float::Float;
+use super::format::Format;
+use super::{Operator, Trial};
 
-/// Which floats the inputs hold. Both kinds include subnormals, infinities and NaN. Integers always have any bits.
+/// Which floats the inputs of a reduction hold. Both kinds include subnormals, infinities and NaN. Integers, and data
+/// that is only moved, always have any bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Values {
     /// No partial result is rounded, so order does not matter.
@@ -25,76 +26,103 @@ struct Draw {
     /// The same on all ranks.
     shared: u64,
     own: u64,
-    /// True on one rank.
-    is_chosen: bool,
+    /// Numbers the ranks from a random one on.
+    turn: u64,
 }
 
-pub fn element(trial: &Trial, index: usize, rank: usize, ranks: usize) -> u64 {
-    let shared = scramble([trial.seed, index as u64]);
-    let is_chosen = (shared >> 32) as usize % ranks == rank;
-    let draw = Draw { shared, own: scramble([shared, rank as u64]), is_chosen };
+pub fn element(trial: &Trial, [block, index]: [usize; 2], rank: usize, ranks: usize) -> u64 {
+    let shared = scramble([trial.seed, (block << 32 | index) as u64]);
+    let turn = ((shared >> 32) + rank as u64) % ranks as u64;
+    let draw = Draw { shared, own: scramble([shared, rank as u64]), turn };
     match (Format::of(trial.data_type), trial.values) {
-        (Format::Signed { bits }, _) => {
-            // A product of many even numbers is zero.
-            (draw.own | u64::from(trial.op == Op::Prod && !is_chosen)) & u64::MAX >> (64 - bits)
+        (format, _) if !trial.collective.reduces() => draw.own & format.mask(),
+        // A product of many even numbers is zero.
+        (format @ Format::Integer { .. }, _) => {
+            (draw.own | u64::from(trial.operator == Operator::Prod && turn > 0)) & format.mask()
         }
-        (Format::Float(float), Values::Exact) => (float.encode)(exact(float, trial.op, ranks, &draw)),
+        (Format::Float(float), Values::Exact) => float.encode(exact(float, trial.operator, ranks as u64, &draw)),
         (Format::Float(float), Values::Any) => any(float, &draw),
     }
 }
 
-fn exact(float: Float, op: Op, ranks: usize, draw: &Draw) -> f64 {
-    let integer_up_to = |most: u64| (draw.own % (2 * most + 1)) as i64 - most as i64;
-    let unit = if draw.shared.is_multiple_of(16) { (float.decode)(1) } else { 1.0 };
-    match op {
-        _ if draw.shared % 32 == 1 && draw.is_chosen => {
-            [f64::INFINITY, f64::NEG_INFINITY, f64::NAN][draw.own as usize % 3]
-        }
-        Op::Prod if !draw.is_chosen => [1.0, -1.0][draw.own as usize % 2],
-        Op::Sum => unit * integer_up_to((1 << float.precision) / ranks as u64) as f64,
-        Op::Prod | Op::Max | Op::Min => unit * integer_up_to(1 << float.precision) as f64,
+pub fn factor(trial: &Trial, rank: usize) -> u64 {
+    // A graph keeps a factor that it was given by value, whatever becomes of the data.
+    let seed = if trial.operator == Operator::MulSum { trial.count as u64 } else { trial.seed };
+    let own = scramble([seed, rank as u64]);
+    match (Format::of(trial.data_type), trial.values) {
+        (format @ Format::Integer { .. }, _) => (own | 1) & format.mask(),
+        (Format::Float(float), Values::Exact) => float.encode([-1.0, 2.0, -2.0][own as usize % 3]),
+        (Format::Float(float), Values::Any) => any(float, &Draw { shared: ORDINARY, own, turn: 0 }),
     }
 }
 
+fn exact(float: Float, operator: Operator, ranks: u64, draw: &Draw) -> f64 {
+    let integer_up_to = |most: u64| ((draw.own % (2 * most + 1)) as i64 - most as i64) as f64;
+    let unit = if draw.shared.is_multiple_of(16) { float.decode(1) } else { 1.0 };
+    let (largest, is_first) = (1 << float.precision, draw.turn == 0);
+    let infinity = if float.has_infinity() { f64::INFINITY } else { f64::NAN };
+    match operator {
+        _ if draw.shared % 32 == 1 && is_first => [infinity, -infinity, f64::NAN][draw.own as usize % 3],
+        Operator::Prod if !is_first => [1.0, -1.0][draw.own as usize % 2],
+        Operator::Prod | Operator::Max | Operator::Min => unit * integer_up_to(largest),
+        // Scaling rounds, so only one rank has something to add.
+        Operator::Avg if is_first => integer_up_to(largest),
+        Operator::Avg => 0.0,
+        Operator::Sum | Operator::MulSum | Operator::DeviceMulSum => {
+            let budget = if operator.has_factor() { largest / 2 } else { largest };
+            if draw.turn < budget { unit * integer_up_to((budget / ranks).max(1)) } else { 0.0 }
+        }
+    }
+}
+
+/// A shared draw that leads to a number near 1.
+const ORDINARY: u64 = 4;
+
 fn any(float: Float, draw: &Draw) -> u64 {
-    let sign = (draw.own >> 63) << (float.bits - 1);
-    let (least_normal, infinity) = (1 << (float.precision - 1), (float.encode)(f64::INFINITY));
-    let edges = [0, 1, least_normal - 1, least_normal, infinity - 1, infinity, infinity + 1, float.nan()];
-    sign | match draw.shared % 8 {
+    let (least_normal, largest, all_ones) = (float.least_normal(), float.largest(), float.sign() - 1);
+    let edges = [0, 1, least_normal - 1, least_normal, largest, largest + 1, largest + 2, all_ones];
+    let magnitude = match draw.shared % 8 {
+        ORDINARY.. => float.encode(0.25) + draw.own % (4 * least_normal),
         0 => edges[draw.own as usize % edges.len()],
         1 => edges[(draw.shared >> 8) as usize % edges.len()],
         2 => draw.own % least_normal,
-        3 => draw.own & float.nan(),
-        // Of like size, so that every operand changes the result and nearly every step rounds.
-        _ => (float.encode)(0.25) + draw.own % (4 * least_normal),
-    }
+        3 => draw.own,
+    };
+    (draw.own >> 63) << (float.bits - 1) | magnitude & all_ones
 }
 
 #[cfg(test)]
 mod tests {
-    use anyccl::DataType;
-    use itertools::iproduct;
+    use anyccl::{DataType, Op};
+    use itertools::{Itertools, iproduct};
 
-    use super::super::{Collective, PERIOD};
+    use super::super::format::rounded_share;
+    use super::super::{Collective, PERIOD, Rounding};
     use super::*;
 
     /// Whether rounding at every hop, backwards, changes any result.
-    fn depends_on_order(trial: &Trial, ranks: usize) -> bool {
-        let format = Format::of(trial.data_type);
+    fn hops_matter(trial: &Trial, ranks: usize) -> bool {
+        let (format, mut once) = (Format::of(trial.data_type), trial.reducer(Rounding::Once, ranks));
+        let Format::Float(float) = format else { panic!("{trial} has no floats") };
+        let op = if trial.operator == Operator::Avg { Op::Sum } else { trial.operator.op() };
         (0..PERIOD).any(|index| {
-            let operands = (0..ranks).map(|rank| element(trial, index, rank, ranks));
-            let by_hops = operands.clone().rev().reduce(|total, next| format.fold(trial.op, [total, next].into_iter()));
-            by_hops != Some(format.fold(trial.op, operands))
+            let operands = (0..ranks).map(|rank| match (element(trial, [0, index], rank, ranks), trial.factor(rank)) {
+                (element, Some(factor)) => format.fold(Op::Prod, &[element, factor]),
+                (element, None) if trial.operator == Operator::Avg => rounded_share(float, element, ranks),
+                (element, None) => element,
+            });
+            operands.rev().reduce(|total, next| format.fold(op, &[total, next])) != Some(once([0, index]))
         })
     }
 
     #[test]
     fn only_exact_values_reduce_alike_in_any_order() {
-        for (&data_type, &op, ranks) in iproduct!(DataType::ALL, Op::ALL, [3, 64]) {
-            let trial = Trial::new(Collective::AllReduce, PERIOD, data_type, op);
-            assert!(!depends_on_order(&trial, ranks), "{trial}");
-            let is_float = matches!(Format::of(data_type), Format::Float(_));
-            assert_eq!(depends_on_order(&Trial { values: Values::Any, ..trial }, 3), is_float, "{trial}");
+        let floats = DataType::ALL.iter().filter(|data_type| !data_type.is_integer()).collect_vec();
+        for (&data_type, &operator, ranks) in iproduct!(floats, Operator::ALL, [3, 64]) {
+            let trial = Trial { operator, ..Trial::new(Collective::AllReduce, PERIOD, data_type) };
+            assert!(!hops_matter(&trial, ranks), "{trial}");
+            let rounds = !matches!(operator, Operator::Max | Operator::Min);
+            assert!(!rounds || hops_matter(&Trial { values: Values::Any, ..trial }, 3), "{trial}");
         }
     }
 }

@@ -29,17 +29,17 @@ fn ranks_that_disagree_on_settings(platform: Platform) -> Result<()> {
     let id = UniqueId::new()?;
     let outcomes = side_by_side([None, Some(Algorithm::Ring)].into_iter().enumerate(), |(rank, algorithm)| {
         let mut config = Config::default();
-        config.algorithm = algorithm;
+        config.algorithms = algorithm.into();
         Communicator::with_config(platform.device(rank), id, rank, 2, &config)
     });
-    outcomes.into_iter().for_each(|outcome| fails_with(outcome, "force different algorithms"));
+    outcomes.into_iter().for_each(|outcome| fails_with(outcome, "differ in their algorithms"));
     Ok(())
 }
 
 fn submit(rank: &Communicator, count: usize, input: usize, output: usize) -> anyccl::Result<()> {
-    let shape = Shape { collective: Collective::AllReduce, count, data_type: DataType::I32, op: Op::Sum };
+    let shape = Shape::new(Collective::AllReduce, count, DataType::I32);
     // SAFETY: every call made here is empty or refused.
-    unsafe { rank.submit(&Call { shape, input, output }, 0) }
+    unsafe { rank.submit(&Call::new(shape, input, output), 0) }
 }
 
 fn bad_buffers(platform: Platform) -> Result<()> {
@@ -53,8 +53,6 @@ fn bad_buffers(platform: Platform) -> Result<()> {
     fails_with(submit(rank, 8, at, at + 28), "overlap partly");
     fails_with(submit(rank, 8, at + 4, at), "overlap partly");
     submit(rank, 0, 0, 0)?;
-    let lengths_differ = rank.run(Operation::all_reduce(&buffer, &mut filled(rank, 0, 63)?, Op::Sum));
-    fails_with(lengths_differ, "the input has 64 elements and the output 63");
     assert_all(&buffer, 5);
     assert_usable(&ranks)
 }

@@ -6,13 +6,13 @@ use anyccl_vgpu::VirtualGpu;
 use anyhow::Result;
 
 use crate::platform::Platform;
-use crate::support::{launcher, sums};
+use crate::support::{launcher, of_counts};
 
 run_on!([gpus]: without_peer_access, without_ipc, losing_peer_writes);
 
 fn warnings(gpu: &VirtualGpu, team: Team) -> Result<String> {
     let batches =
-        vec![Launch::Eager.of(sums(DataType::F32, &[1, 50_021])), Launch::Graph.of(sums(DataType::F16, &[99]))];
+        vec![Launch::Eager.of(of_counts(DataType::F32, &[1, 9001])), Launch::Graph.of(of_counts(DataType::F16, &[99]))];
     let case = Case { team: Team { registered: Registered::All, ..team }, batches };
     Ok(case.run(&Launcher { environment: gpu.environment()?, ..launcher() })?.concat())
 }

@@ -16,22 +16,18 @@ run_on!([cpu, gpus]:
     a_peer_is_killed,
     counts_differ,
     types_or_operations_differ,
+    collectives_or_roots_differ,
     a_third_rank_hears_of_a_mismatch,
 );
 
 /// The outcome of a call that waits for its peer while `meanwhile` runs.
 fn waiting_call(rank: &Communicator, meanwhile: impl FnOnce()) -> Result<anyccl::Result<()>> {
     let mut buffer = filled(rank, 1, 50_000)?;
-    Ok(thread::scope(|scope| {
-        let call = scope.spawn(|| rank.run(sum(&mut buffer)));
-        let_others_wait();
-        meanwhile();
-        call.join().unwrap()
-    }))
+    Ok(while_waiting(|| rank.run(sum(&mut buffer)), meanwhile))
 }
 
 fn abort_from_another_thread(platform: Platform) -> Result<()> {
-    for config in every_schedule() {
+    for config in all_reduce_configs() {
         let [rank, _absent] = pair(platform, &config)?;
         let outcome = waiting_call(&rank, || rank.abort())?;
         assert!(matches!(outcome, Err(Error::Aborted)), "{config:?}: {outcome:?}");
@@ -48,7 +44,7 @@ fn a_peer_aborts(platform: Platform) -> Result<()> {
 }
 
 fn a_peer_leaves(platform: Platform) -> Result<()> {
-    for config in every_schedule() {
+    for config in all_reduce_configs() {
         let [rank, peer] = pair(platform, &config)?;
         let outcome = waiting_call(&rank, || drop(peer))?;
         assert!(matches!(outcome, Err(Error::PeerDeparted { rank: 1 })), "{config:?}: {outcome:?}");
@@ -57,7 +53,7 @@ fn a_peer_leaves(platform: Platform) -> Result<()> {
 }
 
 fn a_peer_leaves_after_its_last_call(platform: Platform) -> Result<()> {
-    for config in every_schedule() {
+    for config in all_reduce_configs() {
         let outcomes = side_by_side(pair(platform, &config)?, |rank| {
             let mut buffer = filled(&rank, 1, 10_000)?;
             rank.run(sum(&mut buffer))?;
@@ -94,7 +90,7 @@ fn all_see_a_mismatch(ranks: &[Communicator], call: impl Fn(&Communicator) -> an
 
 fn counts_differ(platform: Platform) -> Result<()> {
     // Left to the library, the second pair of counts leads to different algorithms and protocols.
-    let cases = every_schedule().map(|config| (config, [100, 101])).chain([(Config::default(), [1, 200_000])]);
+    let cases = all_reduce_configs().map(|config| (config, [100, 101])).chain([(Config::default(), [1, 200_000])]);
     for (config, counts) in cases {
         let ranks = pair(platform, &config)?;
         all_see_a_mismatch(&ranks, |rank| rank.run(sum(&mut Buffer::zeroed(rank.device(), counts[rank.rank()])?)));
@@ -113,8 +109,21 @@ fn types_or_operations_differ(platform: Platform) -> Result<()> {
     Ok(())
 }
 
+fn collectives_or_roots_differ(platform: Platform) -> Result<()> {
+    all_see_a_mismatch(&pair(platform, &Config::default())?, |rank| match rank.rank() {
+        0 => rank.run(Operation::all_gather_in_place(&mut rank.buffer::<f32>(2)?)),
+        _ => rank.run(Operation::all_to_all_in_place(&mut rank.buffer::<f32>(2)?)),
+    });
+    // Two roots only send, so it is their next call that finds the wrong message.
+    all_see_a_mismatch(&pair(platform, &Config::default())?, |rank| {
+        rank.run(Operation::broadcast_in_place(&mut rank.buffer::<f32>(2)?, rank.rank()))?;
+        rank.run(Operation::barrier())
+    });
+    Ok(())
+}
+
 fn a_third_rank_hears_of_a_mismatch(platform: Platform) -> Result<()> {
-    for config in every_schedule() {
+    for config in all_reduce_configs() {
         let ranks = communicators(platform, 3, &config)?;
         let mut buffers = [filled(&ranks[0], 1, 9)?, filled(&ranks[1], 1, 9)?, filled(&ranks[2], 1, 8)?];
         fails_with(ranks.iter().zip(buffers.iter_mut().map(sum)).collect::<anyccl::Group>().run(), "different calls");

@@ -1,9 +1,8 @@
 //! Capture and replay.
 
-use anyccl::raw::Call;
-use anyccl::{Config, DataType, Op, Stream};
+use anyccl::raw::{Call, Collective, Shape};
+use anyccl::{Config, DataType, Stream};
 use anyccl_cli::harness::{Launch, Team};
-use anyccl_cli::reference::{Collective, Trial};
 use anyhow::Result;
 
 use crate::platform::Platform;
@@ -12,17 +11,17 @@ use crate::support::*;
 run_on!([gpus]: replays_mix_with_eager_calls, a_replay_is_the_peer_of_an_eager_call, a_scope_cannot_be_captured);
 
 fn replays_mix_with_eager_calls(platform: Platform) -> Result<()> {
-    let graph = Launch::Graph.of(sums(DataType::F32, &[7, 9001]));
-    let batches = [graph.clone(), Launch::Group.of(sums(DataType::I64, &[3])), graph];
-    with_every_schedule(&Team::threads(platform.backend, 3)).try_for_each(|team| passes(team, &batches))?;
+    let graph = Launch::Graph.of(of_counts(DataType::F32, &[7]).chain(of_counts(DataType::I8, &[9001])));
+    let batches = [graph, Launch::Group.of(of_counts(DataType::I64, &[3]))];
+    with_every_algorithm(&Team::threads(platform.backend, 3), 1).try_for_each(|team| passes(team, &batches))?;
     passes(Team::processes(platform.backend, 2), &batches)
 }
 
 fn a_replay_is_the_peer_of_an_eager_call(platform: Platform) -> Result<()> {
     let [replaying, eager] = pair(platform, &Config::default())?;
     let (captured, mut other) = (filled(&replaying, 1, 1000)?, filled(&eager, 1, 1000)?);
-    let shape = Trial::new(Collective::AllReduce, 1000, DataType::I32, Op::Sum).shape();
-    let call = Call { shape, input: captured.address(), output: captured.address() };
+    let call =
+        Call::new(Shape::new(Collective::AllReduce, 1000, DataType::I32), captured.address(), captured.address());
     let stream = Stream::new(replaying.device())?;
     // SAFETY: the stream has no scope, and the buffer outlives the graph.
     let graph = unsafe { stream.capture(|| replaying.submit(&call, stream.handle())) }?;

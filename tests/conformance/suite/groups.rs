@@ -1,9 +1,11 @@
 //! Operations that start together.
 
-use anyccl::{Communicator, Config, Group, Op, Operation};
+use anyccl::{Communicator, Config, DataType, Group, Op, Operation};
+use anyccl_cli::reference::{Collective, Trial};
 use anyhow::Result;
 use itertools::{Itertools, iproduct};
 
+use crate::parts::run_together;
 use crate::platform::Platform;
 use crate::support::*;
 
@@ -16,7 +18,7 @@ run_on!([cpu, gpus]:
 run_on!([gpus]: cpu_and_gpu_ranks_share_a_group);
 
 fn one_thread_drives_all_ranks(platform: Platform) -> Result<()> {
-    for config in every_schedule() {
+    for config in all_reduce_configs() {
         let ranks = communicators(platform, 3, &config)?;
         // On the CPU, more than the FIFOs hold: no rank can finish before the others have begun.
         let count = if platform.is_cpu() { 1_000_003 } else { 5_003 };
@@ -44,19 +46,23 @@ fn communicators_come_in_any_order(platform: Platform) -> Result<()> {
 fn many_operations_of_several_communicators(platform: Platform) -> Result<()> {
     let teams: Vec<_> =
         [2, 3, 4, 2].map(|ranks| communicators(platform, ranks, &Config::default())).into_iter().try_collect()?;
-    let calls: Vec<(i32, &Communicator)> = iproduct!(0..45, teams.iter().flatten()).collect();
-    let count = |call: i32| if call % 20 == 0 { 20_000 } else { call as usize };
-    let mut buffers: Vec<_> = calls.iter().map(|&(call, rank)| filled(rank, call, count(call))).try_collect()?;
-    calls.iter().map(|&(_, rank)| rank).zip(buffers.iter_mut().map(sum)).collect::<Group>().run()?;
-    calls.iter().zip(&buffers).for_each(|((call, rank), buffer)| assert_all(buffer, call * rank.ranks() as i32));
-    Ok(())
+    let calls: Vec<(usize, &Communicator)> = iproduct!(0..45, teams.iter().flatten()).collect();
+    let trial = |call: usize| {
+        let (collective, count) =
+            (Collective::ALL[call % Collective::ALL.len()], if call % 20 == 0 { 20_000 } else { call });
+        Trial { root: call, in_place: call % 2 == 1, ..Trial::new(collective, count, DataType::I32) }
+    };
+    run_together(calls.into_iter().map(|(call, rank)| (rank, trial(call))))
 }
 
 fn one_invalid_operation_starts_none(platform: Platform) -> Result<()> {
     let ranks = pair(platform, &Config::default())?;
     let (mut valid, input, mut output) = (filled(&ranks[0], 1, 8)?, filled(&ranks[1], 1, 8)?, filled(&ranks[1], 1, 7)?);
     let invalid = Operation::all_reduce(&input, &mut output, Op::Sum);
-    fails_with(Group::from_iter([(&ranks[0], sum(&mut valid)), (&ranks[1], invalid)]).run(), "8 elements");
+    fails_with(
+        Group::from_iter([(&ranks[0], sum(&mut valid)), (&ranks[1], invalid)]).run(),
+        "the output has 7 elements",
+    );
     assert_all(&valid, 1);
     assert_usable(&ranks)
 }

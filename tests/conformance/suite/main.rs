@@ -5,17 +5,28 @@
 
 #[macro_use]
 mod platform;
+mod parts;
 mod support;
 
 mod arguments;
+mod barriers;
+mod bench;
 mod command;
+mod constructors;
+mod environment;
+mod factors;
 mod fallbacks;
 mod faults;
 mod graphs;
 mod groups;
+mod huge;
+mod memory;
 #[cfg(any(feature = "cuda", feature = "hip"))]
 mod mutants;
+mod numerics;
 mod random;
 mod registration;
 mod results;
+mod splits;
 mod streams;
+mod transfers;

@@ -15,10 +15,8 @@ const EITHER: Platform = if cfg!(feature = "cuda") { Platform::CUDA } else { Pla
 
 /// The case passes on the original source, and on the mutant fails in one of the ways given.
 fn is_caught(platform: Platform, mutant: Kernels, symptoms: &[&str]) -> Result<()> {
-    let mut team = Team::threads(platform.backend, 2);
-    team.config.algorithm = Some(Algorithm::TwoShot);
-    team.config.protocol = Some(Protocol::Simple);
-    team.config.zero_copy = Some(false);
+    let mut team = Team::threads(platform.backend, 2).with(Protocol::Simple, false);
+    team.config.algorithms = Algorithm::TwoShot.into();
     let case = Case { team, batches: vec![Launch::Eager.of(sums(DataType::F32, &[100, 20_011])); 10] };
     case.run(&Launcher { environment: platform.virtual_gpu().environment()?, ..launcher() })?;
 

@@ -33,10 +33,10 @@ impl Platform {
         self.backend == Backend::Host
     }
 
-    /// Two devices, with so few multiprocessors that small calls already span several tiles.
+    /// Four devices, with so few multiprocessors that small calls already span several tiles.
     pub fn virtual_gpu(self) -> VirtualGpu {
         let vendor = if self.backend == Backend::Cuda { Vendor::Cuda } else { Vendor::Hip };
-        VirtualGpu::new(vendor).architecture(self.architecture).dispatch(self.dispatch).devices(2).multiprocessors(4)
+        VirtualGpu::new(vendor).architecture(self.architecture).dispatch(self.dispatch).devices(4).multiprocessors(4)
     }
 
     pub fn device(self, rank: usize) -> Device {

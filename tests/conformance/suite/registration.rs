@@ -20,8 +20,8 @@ run_on!([gpus]: an_inbox_outlives_a_mapping_that_a_peer_cannot_close_yet);
 const COUNT: usize = 50_000;
 
 fn only_some_ranks_register(platform: Platform) -> Result<()> {
-    let batches = [Launch::Eager.of(sums(DataType::F32, &[5, 20_011]))];
-    with_every_schedule(&Team::processes(platform.backend, 3))
+    let batches = [Launch::Eager.of(of_counts(DataType::F32, &[5, 9001]))];
+    with_every_algorithm(&Team::processes(platform.backend, 3), 2)
         .filter(|team| team.registered == Registered::All)
         .try_for_each(|team| passes(Team { registered: Registered::EvenRanks, ..team }, &batches))
 }

@@ -1,0 +1,47 @@
+//! The flags that describe a team.
+
+use anyccl::{Algorithm, Backend, Config, Protocol};
+use anyhow::Result;
+
+use crate::harness::{Registered, Team};
+use crate::names::{one_of, rank_count};
+
+#[derive(clap::Args)]
+pub struct Ranks {
+    /// Where the ranks compute. Rank r uses GPU r modulo the number of GPUs
+    #[arg(long, default_value = "host", value_parser = one_of(Backend::ALL))]
+    backend: Backend,
+    /// How many ranks take part
+    #[arg(long, default_value = "2", value_parser = rank_count())]
+    ranks: usize,
+    /// Put all ranks in one process: a thread each on the CPU, one thread for all on GPUs
+    #[arg(long)]
+    threads: bool,
+    /// Do not give each CPU rank a CPU of its own
+    #[arg(long)]
+    unbound: bool,
+    /// Use registered buffers from the library's allocator
+    #[arg(long)]
+    memalloc: bool,
+    /// Use this algorithm at every size, where the collective has it [default: as NCCL_ALGO says]
+    #[arg(long, value_parser = one_of(Algorithm::ALL))]
+    pub algorithm: Option<Algorithm>,
+    /// Use this protocol at every size [default: as NCCL_PROTO says]
+    #[arg(long, value_parser = one_of(Protocol::ALL))]
+    protocol: Option<Protocol>,
+    /// Whether ranks work in each other's buffers wherever they can reach them
+    #[arg(long)]
+    zero_copy: Option<bool>,
+}
+
+impl Ranks {
+    pub fn team(&self) -> Result<Team> {
+        let mut config = Config::from_env()?;
+        config.algorithms = self.algorithm.map_or(config.algorithms, Into::into);
+        config.protocols = self.protocol.map_or(config.protocols, Into::into);
+        config.zero_copy = self.zero_copy;
+        let registered = if self.memalloc { Registered::All } else { Registered::None };
+        let team = if self.threads { Team::threads } else { Team::processes }(self.backend, self.ranks);
+        Ok(Team { registered, bound: !self.unbound, config, ..team })
+    }
+}

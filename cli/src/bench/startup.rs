@@ -1,0 +1,73 @@
+//! `anyccl bench startup`
+
+use std::io::Write;
+
+use anyccl::{Backend, DataType};
+use anyhow::{Context, Result};
+use itertools::Itertools;
+
+use super::ranks::Ranks;
+use crate::harness::{Job, Launcher, Startup, Task};
+use crate::names::{at_least, size};
+use crate::reference::{Collective, Trial};
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    ranks: Ranks,
+    /// The size at which every collective runs before the memory is measured
+    #[arg(short = 'e', long, default_value = "32M", value_parser = size)]
+    maxbytes: usize,
+    /// How often to start, each time in new processes
+    #[arg(short = 'n', long, default_value = "9", value_parser = at_least(1))]
+    iters: usize,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
+    let (team, launcher) = (options.ranks.team()?, Launcher::of_this_program(None)?);
+    let start = |trials| {
+        let mut startups = Vec::new();
+        super::run_job(&launcher, &Job { team: team.clone(), task: Task::Start(trials) }, |findings| {
+            startups.extend(findings.iter().filter_map(|finding| finding.startup));
+            Ok(())
+        })?;
+        anyhow::Ok(startups)
+    };
+    let large = |&collective| Trial::of_size(collective, options.maxbytes, DataType::F32, team.ranks);
+    let first = start(Collective::ALL.iter().map(large).collect())?;
+    let mean = |bytes: fn(&Startup) -> u64| first.iter().map(bytes).sum::<u64>() / team.ranks as u64;
+    let (host_bytes, gpu_bytes) = (mean(|startup| startup.host_bytes), mean(|startup| startup.gpu_bytes));
+    let mut times = vec![milliseconds(&first)?];
+    for _ in 1..options.iters {
+        times.push(milliseconds(&start(Vec::new())?)?);
+    }
+    let times = times.into_iter().sorted_by(f64::total_cmp).collect_vec();
+    let (least, median, most) = (times[0], times[times.len() / 2], times[times.len() - 1]);
+
+    if options.json {
+        let report = serde_json::json!({
+            "setup": team.to_string(),
+            "start_ms": { "least": least, "median": median, "most": most },
+            "host_bytes_per_rank": host_bytes,
+        "gpu_bytes_per_rank": gpu_bytes,
+        });
+        return Ok(writeln!(out, "{report}")?);
+    }
+    writeln!(out, "# startup: {team}")?;
+    writeln!(out, "start                {median:>9.3} ms  (median of {}; {least:.3} to {most:.3})", times.len())?;
+    let mebibytes = |bytes| bytes as f64 / f64::from(1 << 20);
+    writeln!(out, "host memory per rank {:>9.3} MiB", mebibytes(host_bytes))?;
+    if team.backend != Backend::Host {
+        writeln!(out, "GPU memory per rank  {:>9.3} MiB", mebibytes(gpu_bytes))?;
+    }
+    Ok(())
+}
+
+/// From when the last rank begins until all have joined, so that the start of their processes does not count.
+fn milliseconds(startups: &[Startup]) -> Result<f64> {
+    let latest = |moment: fn(&Startup) -> _| startups.iter().map(moment).max().context("no rank has reported");
+    Ok(latest(|startup| startup.joined)?.duration_since(latest(|startup| startup.began)?)?.as_secs_f64() * 1e3)
+}

@@ -1,0 +1,90 @@
+//! `anyccl bench all_reduce` and its like: a subcommand for each collective.
+
+use std::io::Write;
+
+use anyhow::{Result, bail};
+use clap::error::ErrorKind;
+use clap::{ArgMatches, Args, Command, FromArgMatches, Subcommand};
+
+use super::options::Options;
+use super::report::Report;
+use crate::harness::{Job, Launcher, Task};
+use crate::reference::Collective;
+
+pub struct Sweep {
+    collective: Collective,
+    options: Options,
+}
+
+impl Sweep {
+    pub fn run(&self, out: &mut impl Write) -> Result<()> {
+        let Self { collective, options } = self;
+        let team = options.ranks.team()?;
+        let (timings, mut report) = (options.timings(*collective, &team)?, Report::new(*collective, &team)?);
+        if !options.json {
+            report.write_head(out)?;
+        }
+        let job = Job { team, task: Task::Time(timings.concat()) };
+        let (mut rows, mut halves, mut first_mistake) = (timings.iter().peekable(), Vec::new(), None);
+        super::run_job(&Launcher::of_this_program(None)?, &job, |findings| {
+            first_mistake = first_mistake.take().or_else(|| findings.iter().find_map(|it| it.first_mistake.clone()));
+            halves.push(findings);
+            if let Some(timings) = rows.next_if(|timings| timings.len() == halves.len()) {
+                let row = report.add(&timings[0], &std::mem::take(&mut halves));
+                if !options.json {
+                    writeln!(out, "{row}")?;
+                }
+            }
+            Ok(())
+        })?;
+        if options.json {
+            writeln!(out, "{}", serde_json::to_string(&report)?)?;
+        } else {
+            report.write_foot(out)?;
+        }
+        first_mistake.map_or(Ok(()), |mistake| bail!("some results are wrong: {mistake}"))
+    }
+}
+
+fn named(name: &str) -> Option<Collective> {
+    Collective::ALL.iter().copied().find(|collective| collective.to_string() == name)
+}
+
+fn subcommand(collective: Collective) -> Command {
+    let name = collective.to_string();
+    let about = match collective {
+        Collective::Barrier => "Time a barrier".into(),
+        Collective::SendRecv => "Time and check a send to the next rank with a receive from the one before".into(),
+        _ if name.ends_with("_v") => format!("Time and check {name}, with blocks as 1 : 2 : ... : ranks"),
+        _ => format!("Time and check {name}, with the flags and the table of nccl-tests"),
+    };
+    let dashed = name.contains('_').then(|| name.replace('_', "-"));
+    let as_in_nccl_tests = (collective == Collective::AllToAll).then(|| "alltoall".into());
+    Options::augment_args(Command::new(name)).about(about).aliases(dashed.into_iter().chain(as_in_nccl_tests))
+}
+
+impl Subcommand for Sweep {
+    fn augment_subcommands(command: Command) -> Command {
+        command.subcommands(Collective::ALL.iter().copied().map(subcommand))
+    }
+
+    fn augment_subcommands_for_update(command: Command) -> Command {
+        Self::augment_subcommands(command)
+    }
+
+    fn has_subcommand(name: &str) -> bool {
+        named(name).is_some()
+    }
+}
+
+impl FromArgMatches for Sweep {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let chosen = matches.subcommand().and_then(|(name, flags)| Some((named(name)?, flags)));
+        let (collective, flags) = chosen.ok_or_else(|| clap::Error::new(ErrorKind::MissingSubcommand))?;
+        Ok(Self { collective, options: Options::from_arg_matches(flags)? })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|sweep| *self = sweep)
+    }
+}
