@@ -65,7 +65,7 @@ pub fn with_every_schedule(team: &Team) -> impl Iterator<Item = Team> {
 }
 
 /// Fewer than that: each algorithm and form has one protocol, and `turn` decides which.
-pub fn with_every_algorithm(team: &Team, turn: usize) -> impl Iterator<Item = Team> {
+pub fn with_every_algorithm(team: &Team, turn: usize) -> impl Iterator<Item = Team> + use<> {
     let by_form = with_every_schedule(team).collect_vec().into_iter().enumerate();
     let protocols = Protocol::ALL.len();
     by_form.filter(move |(at, _)| at % protocols == (at / protocols + turn) % protocols).map(|(_, team)| team)
@@ -79,8 +79,8 @@ pub fn with_every_protocol(team: &Team) -> impl Iterator<Item = Team> {
 
 /// For tests that make their own all-reduces: all its algorithms, and all protocols.
 pub fn all_reduce_configs() -> impl Iterator<Item = Config> {
-    let teams = with_every_algorithm(&Team::threads(Backend::Host, 1), 0).collect_vec();
-    teams.into_iter().filter(|team| team.collectives().contains(&Collective::AllReduce)).map(|team| team.config)
+    let teams = with_every_algorithm(&Team::threads(Backend::Host, 1), 0);
+    teams.filter(|team| team.collectives().contains(&Collective::AllReduce)).map(|team| team.config)
 }
 
 /// Every collective at each count. The root changes from count to count, and every other one is in place.
