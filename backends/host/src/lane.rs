@@ -54,6 +54,7 @@ pub struct Job {
     pub inline_below: usize,
     /// How much of a message to fetch while waiting for it.
     pub anticipated_bytes: usize,
+    pub is_one_way: bool,
     pub reduction: Kernel,
     pub scaling: Kernel,
     pub scalar: u64,
@@ -159,7 +160,9 @@ impl Job {
     pub fn message(&self, link: &Link, rank: usize) -> Result<*mut u8, Halt> {
         let mut spins = self.spins;
         loop {
-            link.anticipate(self.anticipated_bytes);
+            if self.anticipated_bytes > 0 {
+                link.anticipate(self.anticipated_bytes, self.is_one_way);
+            }
             match link.arrival(self.fingerprint) {
                 Arrival::At(data) => return Ok(data),
                 Arrival::NotYet if spins == 0 => return Err(Halt::Blocked(1 << link.peer)),

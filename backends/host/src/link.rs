@@ -12,7 +12,7 @@ use crate::inbox::Padded;
 use crate::wait::Doorbell;
 
 /// Messages that may be on their way in each direction.
-pub const DEPTH: usize = 4;
+pub const DEPTH: usize = 8;
 /// What fits beside a notice.
 pub const INLINE_BYTES: usize = 16;
 
@@ -37,7 +37,7 @@ pub struct Lines {
     receipts: [Padded<AtomicU64>; 2],
 }
 
-/// How many messages an end has consumed, above the slots that it gave for the last four, the latest lowest.
+/// How many messages an end has consumed, above the slots that it gave for the last `DEPTH`, the latest lowest.
 #[derive(Clone, Copy)]
 struct Receipt(u64);
 
@@ -216,12 +216,14 @@ impl Link {
         self.wake_peer();
     }
 
-    /// Where both ends send and then receive, the next message comes in the slot that this end sent before its last.
-    /// Fetching that while polling lets the data travel at the same time as the notice.
+    /// Fetches the slot in which the next message will probably come, so that data and notice travel at the same time.
+    /// Where both ends send and then receive, it is the one that this end sent before its last. Where messages flow one
+    /// way, it is the one that this end gave longest ago.
     #[inline(always)]
-    pub fn anticipate(&self, bytes: usize) {
+    pub fn anticipate(&self, bytes: usize, is_one_way: bool) {
+        let slot = if is_one_way { self.slot(self.receipt.0 >> (Receipt::SLOT_BITS - 4)) } else { self.written[0] };
         for at in (0..bytes).step_by(64) {
-            prefetch(self.written[0].wrapping_add(at));
+            prefetch(slot.wrapping_add(at));
         }
     }
 
