@@ -1,98 +1,220 @@
-//! Between `ncclGroupStart` and the outermost `ncclGroupEnd`, a thread's calls are only noted.
+//! Between `ncclGroupStart` and the outermost `ncclGroupEnd`, a thread's calls are only noted. A lone call that takes
+//! more than one submission is a group of its own.
 
-use std::cell::{Cell, RefCell};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyccl::raw::{self, Call, Submission};
-use anyccl::{Communicator, Error, Result};
+use anyccl::{Communicator, Error};
 
-use crate::communicator::Join;
+use crate::caller::Caller;
+use crate::comm::{Comm, Live};
+use crate::errands::{self, Errand, Newborn};
+use crate::fork;
 use crate::handles::Handle;
-use crate::outcome::{Code, guard};
+use crate::outcome::{Code, Failure, Result, catch, misuse};
+use crate::values::required;
+use crate::versioned::{Field, Head, Versioned};
 
-#[derive(Default)]
-struct Deferred {
-    joins: Vec<Join>,
-    calls: Vec<(Arc<Communicator>, Call, usize)>,
+/// A group's entry for a communicator.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Party(usize);
+
+struct Noted {
+    party: Party,
+    call: Call,
+    stream: usize,
+}
+
+/// Its vectors keep their room for the next group.
+pub struct Deferred {
+    parties: Vec<Arc<Live>>,
+    calls: Vec<Noted>,
+    /// Applied after all calls.
+    biases: Vec<Noted>,
+    pub errands: Vec<Errand>,
+    pub newborns: Vec<Newborn>,
     /// The first mistake. It cancels the group, or peers would be left with half of it.
-    failure: Option<String>,
-}
-
-thread_local! {
-    static DEPTH: Cell<usize> = const { Cell::new(0) };
-    static DEFERRED: RefCell<Deferred> = RefCell::default();
-}
-
-pub fn join(join: Join) -> Result<()> {
-    if DEPTH.get() == 0 {
-        return join.run();
-    }
-    DEFERRED.with_borrow_mut(|deferred| deferred.joins.push(join));
-    Ok(())
-}
-
-/// # Safety
-/// As for [`Communicator::submit`].
-#[inline(always)]
-pub unsafe fn submit(handle: Handle, stream: usize, call: impl FnOnce() -> Result<Call>) -> Result<()> {
-    if DEPTH.get() == 0 {
-        // SAFETY: passed on from the caller.
-        return handle.with(|communicator| unsafe { communicator.submit(&call()?, stream) });
-    }
-    defer(handle, stream, call())
-}
-
-#[inline(never)]
-fn defer(handle: Handle, stream: usize, call: Result<Call>) -> Result<()> {
-    let checked = handle.with(|communicator| {
-        let call = call?;
-        communicator.validate(&call).map(|()| (communicator.clone(), call, stream))
-    });
-    DEFERRED.with_borrow_mut(|deferred| {
-        let call = checked.inspect_err(|error| _ = deferred.failure.get_or_insert_with(|| error.to_string()))?;
-        deferred.calls.push(call);
-        Ok(())
-    })
+    failure: Option<Failure>,
 }
 
 impl Deferred {
+    pub const fn new() -> Self {
+        Self { parties: vec![], calls: vec![], biases: vec![], errands: vec![], newborns: vec![], failure: None }
+    }
+
+    #[inline]
+    pub fn party(&mut self, handle: Handle) -> Result<Party> {
+        if let Some(known) = self.parties.iter().position(|live| live.handle == handle) {
+            return Ok(Party(known));
+        }
+        self.parties.push(Caller::current().live(handle)?);
+        Ok(Party(self.parties.len() - 1))
+    }
+
+    #[inline]
+    pub fn live(&self, party: Party) -> &Live {
+        &self.parties[party.0]
+    }
+
+    fn communicator(&self, party: Party) -> &Communicator {
+        &self.live(party).communicator
+    }
+
+    /// # Safety
+    /// As for [`Communicator::submit`], from now on.
+    #[inline]
+    pub unsafe fn add_call(&mut self, party: Party, call: Call, stream: usize) -> Result<()> {
+        self.communicator(party).validate(&call)?;
+        self.calls.push(Noted { party, call, stream });
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for [`Communicator::accumulate`], from now on.
+    pub unsafe fn add_bias(&mut self, party: Party, call: Call, stream: usize) -> Result<()> {
+        self.communicator(party).validate_accumulation(&call)?;
+        self.biases.push(Noted { party, call, stream });
+        Ok(())
+    }
+
     fn run(&mut self) -> Result<()> {
-        if let Some(cause) = self.failure.take() {
-            return Err(Error::InvalidArgument(format!("the group was dropped because a call in it failed: {cause}")));
+        let submissions = self.calls.iter().map(|Noted { party, call, stream }| Submission {
+            communicator: self.communicator(*party),
+            call,
+            stream: *stream,
+        });
+        if !self.calls.is_empty() {
+            // SAFETY: promised to `add_call`.
+            unsafe { raw::submit_group(submissions) }?;
         }
-        if !self.joins.is_empty() {
-            // Ranks of one communicator wait for each other.
-            std::thread::scope(|scope| {
-                let threads: Vec<_> = self.joins.drain(..).map(|join| scope.spawn(|| join.run())).collect();
-                threads.into_iter().try_for_each(|thread| thread.join().expect("joining does not panic"))
-            })?;
+        for Noted { party, call, stream } in &self.biases {
+            // SAFETY: promised to `add_bias`.
+            unsafe { self.communicator(*party).accumulate(call, *stream) }?;
         }
-        let submissions =
-            self.calls.iter().map(|(communicator, call, stream)| Submission { communicator, call, stream: *stream });
-        // SAFETY: promised to `submit`.
-        unsafe { raw::submit_group(submissions) }
+        // An errand may free one of them.
+        self.parties.clear();
+        if self.errands.is_empty() { Ok(()) } else { errands::run(std::mem::take(&mut self.errands)) }
+    }
+
+    /// Launches on a GPU do not wait, and belong to the caller's thread.
+    fn runs_in_background(&self) -> bool {
+        self.parties.iter().all(|live| live.runs_in_background)
+            && self.errands.iter().all(|errand| !errand.is_blocking)
+            && !(self.parties.is_empty() && self.errands.is_empty())
+    }
+
+    #[cold]
+    fn run_in_background(&mut self) -> Result<Code> {
+        let mut busy: Vec<Arc<Comm>> = self.parties.iter().filter_map(|live| live.handle.comm().ok()).collect();
+        busy.extend(self.errands.iter().map(|errand| errand.comm.clone()));
+        busy.iter().for_each(|comm| comm.become_busy());
+        // The communicators that a split makes are ready before their parent is.
+        let involved: Vec<_> = self.newborns.iter().map(|newborn| newborn.comm.clone()).chain(busy).collect();
+        let settle = move |outcome: &Result<()>| involved.iter().for_each(|comm| comm.settle(outcome));
+
+        let newborns = std::mem::take(&mut self.newborns);
+        let (mut taken, settle_later) = (std::mem::replace(self, Self { newborns, ..Self::new() }), settle.clone());
+        let started = errands::builder().spawn(move || settle_later(&catch(move || taken.run())));
+        let started = started.map(drop).map_err(|error| Error::system("start a thread")(error).into());
+        if started.is_err() {
+            settle(&started);
+        }
+        started.map(|()| Code::InProgress)
+    }
+
+    fn finish(&mut self) -> Result<Code> {
+        let outcome = catch(|| match self.failure.take() {
+            Some(failure) => Err(failure.causing("the group was dropped because a call in it failed")),
+            None if self.runs_in_background() => self.run_in_background(),
+            None => self.run().map(Code::from),
+        });
+        if outcome.is_ok() {
+            self.newborns.clear();
+        }
+        self.cancel();
+        outcome
+    }
+
+    fn cancel(&mut self) {
+        self.failure = None;
+        self.calls.clear();
+        self.biases.clear();
+        self.parties.clear();
+        self.errands.clear();
+        self.newborns.drain(..).for_each(Newborn::discard);
+    }
+
+    /// A rank's calls take turns, and ranks work side by side.
+    fn estimate(&self) -> Duration {
+        let of_party = |party| {
+            let own = self.calls.iter().chain(&self.biases).filter(|noted| noted.party == party);
+            own.map(|noted| self.communicator(party).estimate(&noted.call.shape))
+                .fold(Duration::ZERO, Duration::saturating_add)
+        };
+        (0..self.parties.len()).map(Party).map(of_party).max().unwrap_or_default()
     }
 }
 
-#[unsafe(no_mangle)]
-pub extern "C" fn ncclGroupStart() -> Code {
-    DEPTH.set(DEPTH.get().saturating_add(1));
-    Code::Success
+/// Lets `note` add to the open group, or to one that ends at once.
+#[inline]
+pub fn defer(note: impl FnOnce(&mut Deferred) -> Result<()>) -> Result<Code> {
+    fork::check()?;
+    let caller = Caller::current();
+    let mut deferred = caller.deferred.borrow_mut();
+    match (catch(|| note(&mut deferred)), caller.depth.get()) {
+        (Ok(()), 0) => deferred.finish(),
+        (Ok(()), _) => Ok(Code::Success),
+        (Err(failure), 0) => {
+            deferred.cancel();
+            Err(failure)
+        }
+        (Err(failure), _) => {
+            deferred.failure.get_or_insert_with(|| failure.clone());
+            Err(failure)
+        }
+    }
 }
 
-#[unsafe(no_mangle)]
-pub extern "C" fn ncclGroupEnd() -> Code {
-    guard("ncclGroupEnd", || {
-        DEPTH.set(DEPTH.get().checked_sub(1).ok_or_else(|| Error::InvalidUsage("no group is open".into()))?);
-        if DEPTH.get() > 0 {
-            return Ok(());
-        }
-        let mut deferred = DEFERRED.take();
-        let outcome = deferred.run();
-        // The vectors keep their room for the next group.
-        deferred.joins.clear();
-        deferred.calls.clear();
-        DEFERRED.set(deferred);
-        outcome
+/// Defers the errand that `plan` makes for a communicator, if it makes one.
+pub fn defer_errand(handle: Handle, plan: impl FnOnce(Arc<Comm>) -> Result<Option<Errand>>) -> Result<Code> {
+    defer(|group| plan(handle.comm()?).map(|errand| group.errands.extend(errand)))
+}
+
+pub fn start() -> Result<()> {
+    fork::check()?;
+    let depth = &Caller::current().depth;
+    depth.set(depth.get().saturating_add(1));
+    Ok(())
+}
+
+/// Closes one level, and gives `conclude` the calls if it was the outermost.
+fn close(conclude: impl FnOnce(&mut Deferred) -> Result<Code>) -> Result<Code> {
+    fork::check()?;
+    let caller = Caller::current();
+    caller.depth.set(caller.depth.get().checked_sub(1).ok_or_else(|| misuse("no group is open"))?);
+    if caller.depth.get() > 0 { Ok(Code::Success) } else { conclude(&mut caller.deferred.borrow_mut()) }
+}
+
+pub fn end() -> Result<Code> {
+    close(Deferred::finish)
+}
+
+/// Drops the calls, and writes how many microseconds they would have taken into an `ncclSimInfo_t`.
+pub unsafe fn simulate_end(info: *mut Head) -> Result<Code> {
+    close(|group| {
+        let (failure, microseconds) = (group.failure.take(), group.estimate().as_secs_f32() * 1e6);
+        group.cancel();
+        failure.map_or(Ok(()), Err)?;
+        // SAFETY: the caller's pointer.
+        let info = required(unsafe { Versioned::new(info, 0x7468_5283, "NCCL_SIM_INFO_INITIALIZER") }?, "simInfo")?;
+        // SAFETY: `estimatedTime` is a float.
+        unsafe { info.set(Field(16, 0), microseconds) };
+        Ok(Code::Success)
     })
+}
+
+/// Fails a call, and with it the open group.
+pub fn refuse(failure: Failure) -> Result<Code> {
+    defer(|_| Err(failure))
 }

@@ -1,66 +1,52 @@
-//! `ncclComm_t` is a slot's number under its generation, so a stale one is recognised rather than followed.
+//! `ncclComm_t` is a slot's number under a serial number, so a stale one is recognised rather than followed.
 
 use std::sync::Arc;
 
-use anyccl::{Communicator, Error, Result};
 use parking_lot::RwLock;
 
-use crate::outcome::invalid;
+use crate::comm::Comm;
+use crate::fork;
+use crate::outcome::{Result, invalid, misuse};
 
-const SLOTS: usize = 1 << 12;
+pub const SLOTS: usize = 1 << 12;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(transparent)]
-pub struct Handle(usize);
+pub struct Handle(pub usize);
 
-/// On a cache line of its own, since ranks in different threads lock neighbouring slots.
-#[repr(align(128))]
-struct Slot(RwLock<Occupant>);
-
-struct Occupant {
-    generation: usize,
-    communicator: Option<Arc<Communicator>>,
+struct Table {
+    serial: usize,
+    slots: [Option<Arc<Comm>>; SLOTS],
 }
 
-static TABLE: [Slot; SLOTS] = [const { Slot(RwLock::new(Occupant { generation: 0, communicator: None })) }; SLOTS];
+static TABLE: RwLock<Table> = RwLock::new(Table { serial: 0, slots: [const { None }; SLOTS] });
 
 impl Handle {
     pub const NULL: Self = Self(0);
 
-    pub fn new(communicator: Communicator) -> Result<Self> {
-        for (index, slot) in TABLE.iter().enumerate() {
-            if let Some(mut occupant) = slot.0.try_write().filter(|occupant| occupant.communicator.is_none()) {
-                *occupant =
-                    Occupant { generation: occupant.generation + 1, communicator: Some(Arc::new(communicator)) };
-                return Ok(Self(occupant.generation * SLOTS + index));
-            }
-        }
-        Err(Error::InvalidUsage(format!("a process can hold {SLOTS} communicators")))
+    pub fn insert(make: impl FnOnce(Self) -> Comm) -> Result<Arc<Comm>> {
+        let Table { serial, slots } = &mut *TABLE.write();
+        let slot = slots.iter().position(Option::is_none);
+        let slot = slot.ok_or_else(|| misuse(format_args!("a process can hold {SLOTS} communicators")))?;
+        *serial += 1;
+        Ok(slots[slot].insert(Arc::new(make(Self(*serial * SLOTS + slot)))).clone())
     }
 
     #[inline(always)]
-    pub fn with<R>(self, body: impl FnOnce(&Arc<Communicator>) -> Result<R>) -> Result<R> {
-        // Not behind a waiting writer: an abort must reach the call that the writer is waiting for.
-        let occupant = TABLE[self.0 % SLOTS].0.read_recursive();
-        match &occupant.communicator {
-            Some(communicator) if occupant.generation == self.0 / SLOTS => body(communicator),
-            _ => Err(self.stale()),
-        }
+    pub fn slot(self) -> usize {
+        self.0 % SLOTS
     }
 
-    /// Waits for the calls that other threads are making with it.
-    pub fn take(self) -> Result<Arc<Communicator>> {
-        self.with(|_| Ok(()))?;
-        let mut occupant = TABLE[self.0 % SLOTS].0.write();
-        let is_current = occupant.generation == self.0 / SLOTS;
-        occupant.communicator.take_if(|_| is_current).ok_or_else(|| self.stale())
-    }
-
-    #[cold]
-    fn stale(self) -> Error {
-        invalid(match self {
-            Self::NULL => "the communicator is NULL".into(),
-            _ => format!("{:#x} is not a communicator, or has been destroyed", self.0),
+    pub fn comm(self) -> Result<Arc<Comm>> {
+        fork::check()?;
+        TABLE.read().slots[self.slot()].clone().filter(|comm| comm.handle == self).ok_or_else(|| match self {
+            Self::NULL => invalid("the communicator is NULL"),
+            _ => invalid(format_args!("{:#x} is not a communicator, or has been destroyed", self.0)),
         })
+    }
+
+    pub fn remove(self) {
+        let removed = TABLE.write().slots[self.slot()].take_if(|comm| comm.handle == self);
+        drop(removed);
     }
 }

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 
 use anyccl::raw::Scalar;
-use anyccl::{DataType, Op, Result};
+use anyccl::{DataType, Op};
 use parking_lot::RwLock;
 
 use crate::handles::Handle;
-use crate::outcome::{Code, guard, invalid, place};
-use crate::values;
+use crate::outcome::{Failure, Result, invalid};
+use crate::values::{Out, Types, required};
 
 const BUILT_IN: [Op; 5] = [Op::Sum, Op::Prod, Op::Max, Op::Min, Op::Avg];
 
@@ -38,58 +38,51 @@ pub fn look_up(number: c_int, data_type: DataType, comm: Handle) -> Result<(Op, 
 fn factor(number: c_int, data_type: DataType, comm: Handle) -> Result<Scalar> {
     match CREATED.read().by_number.get(&number).filter(|sum| sum.comm == comm) {
         Some(sum) if sum.data_type == data_type => Ok(sum.factor),
-        Some(sum) => Err(invalid(format!("the pre-multiplied sum is for {}, not {data_type}", sum.data_type))),
+        Some(sum) => Err(invalid(format_args!("the pre-multiplied sum is for {}, not {data_type}", sum.data_type))),
         None => Err(unknown(number)),
     }
 }
 
-fn unknown(number: c_int) -> anyccl::Error {
-    invalid(format!("this communicator has no reduction operation {number}"))
+fn unknown(number: c_int) -> Failure {
+    invalid(format_args!("this communicator has no reduction operation {number}"))
 }
 
 pub fn forget(comm: Handle) {
     CREATED.write().by_number.retain(|_, sum| sum.comm != comm);
 }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ncclRedOpCreatePreMulSum(
-    op: *mut c_int,
+pub unsafe fn create(
+    op: Out<'_, c_int>,
     scalar: *const u8,
     data_type: c_int,
     residence: c_int,
     comm: Handle,
-) -> Code {
-    guard("ncclRedOpCreatePreMulSum", || {
-        comm.with(|_| Ok(()))?;
-        // SAFETY: the caller's pointer.
-        let (result, data_type) = (unsafe { place(op, "op") }?, values::data_type(data_type)?);
-        let factor = match residence {
-            _ if scalar.is_null() => return Err(invalid("scalar is NULL".into())),
-            0 => Scalar::At(scalar as usize),
-            1 => {
-                let mut bits = [0; 8];
-                // SAFETY: it points to an element on the host.
-                unsafe { scalar.copy_to(bits.as_mut_ptr(), data_type.bytes()) };
-                Scalar::Bits(u64::from_le_bytes(bits))
-            }
-            _ => return Err(invalid(format!("there is no scalar residence {residence}"))),
-        };
-        let Created { last, by_number } = &mut *CREATED.write();
-        while *last < BUILT_IN.len() as c_int || by_number.contains_key(last) {
-            *last = last.checked_add(1).unwrap_or(0);
+) -> Result<()> {
+    let data_type = Types::of(comm.comm()?.device).get(data_type)?;
+    let result = required(op, "op")?;
+    let factor = match residence {
+        _ if scalar.is_null() => return Err(invalid("scalar is NULL")),
+        0 => Scalar::At(scalar as usize),
+        1 => {
+            let mut bits = [0; 8];
+            // SAFETY: it points to an element on the host.
+            unsafe { scalar.copy_to(bits.as_mut_ptr(), data_type.bytes()) };
+            Scalar::Bits(u64::from_le_bytes(bits))
         }
-        by_number.insert(*result.write(*last), PreMultiplied { comm, data_type, factor });
-        // A stale handle then stays unknown for as long as can be.
+        _ => return Err(invalid(format_args!("there is no scalar residence {residence}"))),
+    };
+    let Created { last, by_number } = &mut *CREATED.write();
+    while *last < BUILT_IN.len() as c_int || by_number.contains_key(last) {
         *last = last.checked_add(1).unwrap_or(0);
-        Ok(())
-    })
+    }
+    by_number.insert(*result.write(*last), PreMultiplied { comm, data_type, factor });
+    // A stale handle then stays unknown for as long as can be.
+    *last = last.checked_add(1).unwrap_or(0);
+    Ok(())
 }
 
-#[unsafe(no_mangle)]
-pub extern "C" fn ncclRedOpDestroy(op: c_int, comm: Handle) -> Code {
-    guard("ncclRedOpDestroy", || {
-        comm.with(|_| Ok(()))?;
-        let destroyed = CREATED.write().by_number.extract_if(op..=op, |_, sum| sum.comm == comm).next();
-        destroyed.map(drop).ok_or_else(|| unknown(op))
-    })
+pub fn destroy(op: c_int, comm: Handle) -> Result<()> {
+    comm.comm()?;
+    let destroyed = CREATED.write().by_number.extract_if(op..=op, |_, sum| sum.comm == comm).next();
+    destroyed.map(drop).ok_or_else(|| unknown(op))
 }

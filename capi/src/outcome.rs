@@ -1,9 +1,10 @@
 //! The boundary: errors and panics become result codes.
 
 use std::ffi::{CStr, c_char, c_int};
+use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use anyccl::{Error, Result};
+use anyccl::Error;
 use parking_lot::Mutex;
 
 /// `ncclResult_t`.
@@ -17,62 +18,109 @@ pub enum Code {
     InvalidArgument,
     InvalidUsage,
     RemoteError,
-    Timeout = 8,
+    InProgress,
+    Timeout,
 }
 
-impl From<&Error> for Code {
-    fn from(error: &Error) -> Self {
-        match error {
-            Error::InvalidArgument(_) => Self::InvalidArgument,
-            Error::InvalidUsage(_) | Error::Mismatch { .. } | Error::Aborted => Self::InvalidUsage,
-            Error::Driver(_) | Error::Unavailable { .. } => Self::DriverError,
-            Error::System { .. } | Error::Connection(_) => Self::SystemError,
-            Error::PeerAborted { .. } | Error::PeerDeparted { .. } => Self::RemoteError,
-            Error::Timeout(_) => Self::Timeout,
-            _ => Self::InternalError,
-        }
+impl From<()> for Code {
+    fn from((): ()) -> Self {
+        Self::Success
     }
+}
+
+/// Unlike an [`Error`], it can be reported again and again.
+#[derive(Clone, Debug)]
+pub struct Failure(Box<(Code, String)>);
+
+pub type Result<T> = std::result::Result<T, Failure>;
+
+impl From<Error> for Failure {
+    #[cold]
+    fn from(error: Error) -> Self {
+        let code = match error {
+            Error::InvalidArgument(_) => Code::InvalidArgument,
+            Error::InvalidUsage(_) | Error::Mismatch { .. } | Error::Aborted => Code::InvalidUsage,
+            Error::Driver(_) | Error::Unavailable { .. } => Code::DriverError,
+            Error::System { .. } | Error::Connection(_) => Code::SystemError,
+            Error::PeerAborted { .. } | Error::PeerDeparted { .. } => Code::RemoteError,
+            Error::Timeout(_) => Code::Timeout,
+            _ => Code::InternalError,
+        };
+        Self(Box::new((code, error.to_string())))
+    }
+}
+
+#[cold]
+pub fn invalid(cause: impl Display) -> Failure {
+    Error::InvalidArgument(cause.to_string()).into()
+}
+
+#[cold]
+pub fn misuse(cause: impl Display) -> Failure {
+    Error::InvalidUsage(cause.to_string()).into()
+}
+
+pub fn unsupported(what: &str) -> Failure {
+    misuse(format_args!("anyccl does not support {what}"))
 }
 
 /// One for the process, and never moved: clients read it from other threads, and keep the pointer.
 static LAST_ERROR: Mutex<[u8; 1024]> = Mutex::new([0; 1024]);
 
-#[inline(always)]
-pub fn guard(function: &str, body: impl FnOnce() -> Result<()>) -> Code {
-    match catch_unwind(AssertUnwindSafe(body)) {
-        Ok(Ok(())) => Code::Success,
-        Ok(Err(error)) => fail(function, Code::from(&error), &error),
-        Err(_) => fail(function, Code::InternalError, &"a bug in anyccl, described on standard error"),
+impl Failure {
+    pub fn causing(mut self, consequence: &str) -> Self {
+        self.0.1 = format!("{consequence}: {}", self.0.1);
+        self
+    }
+
+    /// Makes it the last error.
+    #[cold]
+    pub fn report(self, function: &str) -> Code {
+        let (code, cause) = *self.0;
+        let message = format!("{function}: {cause}");
+        // Of two errors at once, either may stay. Not waiting also spares a forked child a hang.
+        if let Some(mut last) = LAST_ERROR.try_lock() {
+            let length = message.floor_char_boundary(last.len() - 1);
+            last[length] = 0;
+            last[..length].copy_from_slice(&message.as_bytes()[..length]);
+        }
+        code
     }
 }
 
-#[cold]
-fn fail(function: &str, code: Code, cause: &dyn std::fmt::Display) -> Code {
-    let (message, mut last) = (format!("{function}: {cause}"), LAST_ERROR.lock());
-    let length = message.floor_char_boundary(last.len() - 1);
-    last[length] = 0;
-    last[..length].copy_from_slice(&message.as_bytes()[..length]);
-    code
+#[inline(always)]
+pub fn catch<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    let bug = |_| Err(Failure(Box::new((Code::InternalError, "a bug in anyccl, described on standard error".into()))));
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(bug)
 }
 
-/// Where a result goes.
-pub unsafe fn place<'a, T>(pointer: *mut T, name: &str) -> Result<&'a mut std::mem::MaybeUninit<T>> {
-    // SAFETY: it is NULL or valid, says the caller.
-    unsafe { pointer.cast::<std::mem::MaybeUninit<T>>().as_mut() }.ok_or_else(|| invalid(format!("{name} is NULL")))
+/// What a C function returns.
+pub trait Answer {
+    fn after_failure(code: Code) -> Self;
 }
 
-#[cold]
-pub fn invalid(cause: String) -> Error {
-    Error::InvalidArgument(cause)
+impl Answer for Code {
+    fn after_failure(code: Code) -> Self {
+        code
+    }
 }
 
-#[unsafe(no_mangle)]
-pub extern "C" fn ncclGetLastError(_: usize) -> *const c_char {
+impl Answer for c_int {
+    fn after_failure(_: Code) -> Self {
+        -1
+    }
+}
+
+#[inline(always)]
+pub fn guard<A: Answer, T: Into<A>>(function: &str, body: impl FnOnce() -> Result<T>) -> A {
+    catch(body).map_or_else(|failure| A::after_failure(failure.report(function)), T::into)
+}
+
+pub fn last_error() -> *const c_char {
     LAST_ERROR.data_ptr().cast()
 }
 
-#[unsafe(no_mangle)]
-pub extern "C" fn ncclGetErrorString(code: c_int) -> *const c_char {
+pub fn describe(code: c_int) -> *const c_char {
     const TEXTS: [&CStr; 9] = [
         c"no error",
         c"a GPU driver call failed (ncclGetLastError says which)",

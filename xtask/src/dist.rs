@@ -20,7 +20,7 @@ pub fn build(project: &Project, host_only: bool) -> Result<PathBuf> {
         tools::use_kernel_compilers(project)?;
         features.push(format!("--features={}", gpu_features(&PACKAGES)));
     }
-    cmd!(shell, "cargo build --release {packages...} {features...}").run()?;
+    cmd!(shell, "cargo build --release {packages...} --package=anyccl-nccl {features...}").run()?;
 
     let (built, dist) = (project.target.join("release"), project.fresh_folder("dist")?);
     for (from, to) in [("anyccl", COMMAND), ("libnccl.so", LIBRARY)] {

@@ -1,0 +1,3 @@
+//! Links the C ABI as `libnccl.so.2`.
+
+extern crate anyccl_capi;

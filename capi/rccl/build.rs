@@ -1,0 +1,5 @@
+fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    // It is never unloaded, since its threads may still run.
+    println!("cargo::rustc-link-arg=-Wl,-soname,librccl.so.1,-z,nodelete");
+}

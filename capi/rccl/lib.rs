@@ -1,0 +1,3 @@
+//! Links the C ABI as `librccl.so.1`.
+
+extern crate anyccl_capi;

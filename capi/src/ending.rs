@@ -1,0 +1,61 @@
+//! Finalizing, destroying and aborting communicators.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::comm::Phase;
+use crate::errands::Errand;
+use crate::group;
+use crate::handles::Handle;
+use crate::outcome::{Code, Result, invalid};
+
+pub fn finalize(handle: Handle) -> Result<Code> {
+    if handle == Handle::NULL {
+        return Ok(Code::Success);
+    }
+    group::defer_errand(handle, |comm| {
+        if comm.settled_phase()? == Phase::Finalized {
+            return Err(invalid("the communicator has already been finalized"));
+        }
+        Ok(Some(Errand::new(comm, |comm, _| {
+            comm.enter(Phase::Finalized);
+            Ok(comm.live().map_or(Ok(()), |live| live.communicator.finish())?)
+        })))
+    })
+}
+
+pub fn destroy(handle: Handle) -> Result<Code> {
+    if handle == Handle::NULL {
+        return Ok(Code::Success);
+    }
+    group::defer_errand(handle, |comm| {
+        comm.settled()?;
+        let errand = Errand::new(comm, |comm, _| {
+            // While the handle still serves for an abort. A communicator that has failed is destroyed all the same.
+            let _ = comm.live().map(|live| live.communicator.finish());
+            comm.end();
+            Ok(())
+        });
+        Ok(Some(errand.blocking()))
+    })
+}
+
+/// Acts at once, in a group too.
+pub fn abort(handle: Handle) -> Result<()> {
+    /// A group that holds the communicator may be waiting for others as well, and then frees it when it ends.
+    const PATIENCE: Duration = Duration::from_secs(1);
+
+    if handle == Handle::NULL {
+        return Ok(());
+    }
+    let (comm, started) = (handle.comm()?, Instant::now());
+    let live = comm.end().map(|shortcut| {
+        shortcut.0.communicator.abort();
+        shortcut.0.clone()
+    });
+    let is_in_use = || comm.is_busy() || live.as_ref().is_some_and(|live| Arc::strong_count(live) > 1);
+    while is_in_use() && started.elapsed() < PATIENCE {
+        std::thread::sleep(Duration::from_micros(200));
+    }
+    Ok(())
+}

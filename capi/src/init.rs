@@ -1,0 +1,112 @@
+//! Making communicators.
+
+use std::ffi::c_int;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Release;
+
+use anyccl::{Config, Device, Error, Seat, UniqueId};
+
+use crate::comm::{Comm, Phase};
+use crate::errands::{Errand, Newborn, Place};
+use crate::group::{self, Deferred};
+use crate::handles::Handle;
+use crate::outcome::{Code, Result, invalid, unsupported};
+use crate::values::{Out, answer, array, natural, required};
+use crate::versioned::Head;
+use crate::{config, fork};
+
+/// `ncclUniqueId`.
+#[repr(C)]
+pub struct RawId([u8; UniqueId::BYTES]);
+
+pub fn unique_id(id: Out<'_, RawId>) -> Result<()> {
+    answer(id, RawId(UniqueId::new().map_err(Error::from)?.to_bytes()))
+}
+
+fn cleared(place: Option<Place>) -> Result<Place> {
+    required(place, "the pointer for the communicator").inspect(|place| place.store(Handle::NULL.0, Release))
+}
+
+fn add_join(group: &mut Deferred, newborn: Newborn, seat: Seat) {
+    let join =
+        move |comm: &Comm, give_up: &dyn Fn() -> bool| comm.join(seat, give_up).map(|()| comm.enter(Phase::Ready));
+    group.errands.push(Errand::new(newborn.comm.clone(), join));
+    group.newborns.push(newborn);
+}
+
+/// Ranks find each other without a root, so the first id serves as well as many.
+pub unsafe fn init_rank(
+    place: Option<Place>,
+    [rank, ranks]: [c_int; 2],
+    (ids, id_count): (*const RawId, c_int),
+    config: *mut Head,
+    options: *mut Head,
+) -> Result<Code> {
+    group::defer(|group| {
+        let (place, usage) = (cleared(place)?, fork::Use::begin()?);
+        let (rank, ranks) = (natural(rank, "the rank")?, natural(ranks, "the number of ranks")?);
+        if !(1..=ranks.max(1)).contains(&(id_count as usize)) {
+            return Err(invalid(format_args!("there are {id_count} unique ids for {ranks} ranks")));
+        }
+        // SAFETY: the caller's pointers.
+        let (ids, is_blocking) = unsafe { (array(ids, id_count as usize, "commIds")?, config::is_blocking(config)?) };
+        let id = UniqueId::from_bytes(&ids[0].0).map_err(Error::from)?;
+        let seat = Seat::new(id, rank, ranks)?;
+        // SAFETY: likewise.
+        let (device, config) = unsafe { config::options(options) }?;
+        let comm = Comm::new(device, config, is_blocking.unwrap_or(true), usage)?;
+        add_join(group, Newborn::announce(comm, place), seat);
+        Ok(())
+    })
+}
+
+pub unsafe fn init_all(places: *const AtomicUsize, ranks: c_int, ordinals: *const c_int) -> Result<Code> {
+    group::defer(|group| {
+        let (id, ranks) = (UniqueId::new().map_err(Error::from)?, natural(ranks, "the number of devices")?);
+        Seat::new(id, 0, ranks)?;
+        // SAFETY: both arrays have an entry for each rank, and the second may be NULL.
+        let (places, ordinals) = unsafe { (array(places, ranks, "comms")?, array(ordinals, ranks, "").ok()) };
+        places.iter().for_each(|place| place.store(Handle::NULL.0, Release));
+        for (rank, place) in places.iter().enumerate() {
+            let (usage, current) = (fork::Use::begin()?, Device::current()?);
+            let ordinal = ordinals.map_or(Ok(rank), |ordinals| natural(ordinals[rank], "a device number"))?;
+            let device = if current == Device::HOST { current } else { Device::new(current.backend(), ordinal)? };
+            let comm = Comm::new(device, Config::from_env()?, true, usage)?;
+            add_join(group, Newborn::announce(comm, place), Seat::new(id, rank, ranks)?);
+        }
+        Ok(())
+    })
+}
+
+pub unsafe fn split(
+    parent: Handle,
+    colour: c_int,
+    key: c_int,
+    place: Option<Place>,
+    config: *mut Head,
+) -> Result<Code> {
+    const NO_COLOUR: c_int = -1;
+
+    group::defer(|group| {
+        let (place, parent) = (cleared(place)?, parent.comm()?);
+        let live = parent.ready()?;
+        // SAFETY: the caller's pointer.
+        let is_blocking = unsafe { config::is_blocking(config) }?.unwrap_or(parent.is_blocking);
+        let colour = (colour != NO_COLOUR).then_some(colour as u32);
+        let child = colour.map(|_| Comm::new(parent.device, parent.config.clone(), is_blocking, fork::Use::begin()?));
+        let child = child.transpose()?;
+        group.newborns.extend(child.clone().map(|child| Newborn::announce(child, place)));
+        group.errands.push(Errand::new(parent, move |parent, give_up| {
+            let seat = live.communicator.seat_in_split(colour, key.into())?;
+            let Some((child, seat)) = child.zip(seat) else { return Ok(()) };
+            child.join(seat, || give_up() || parent.phase() == Phase::Ended).map(|()| child.enter(Phase::Ready))
+        }));
+        Ok(())
+    })
+}
+
+/// Refuses a call that would make a communicator.
+pub fn refuse(place: Option<Place>, what: &str) -> Result<Code> {
+    let _ = cleared(place);
+    group::refuse(unsupported(what))
+}
