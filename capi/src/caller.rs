@@ -23,7 +23,8 @@ struct Farewell;
 
 thread_local! {
     static CALLER: Caller = const {
-        Caller { depth: Cell::new(0), deferred: ManuallyDrop::new(RefCell::new(Deferred::new())), hazard: Cell::new(None) }
+        let deferred = ManuallyDrop::new(RefCell::new(Deferred::new()));
+        Caller { depth: Cell::new(0), deferred, hazard: Cell::new(None) }
     };
     static FAREWELL: Farewell = const { Farewell };
 }

@@ -65,7 +65,7 @@ impl Comm {
         Handle::insert(|handle| Self { handle, device, config, is_blocking, state, _use: usage })
     }
 
-    /// What `change` returns is dropped outside the lock.
+    /// Keeps the shortcut open exactly while calls are allowed.
     fn update<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
         let mut state = self.state.lock();
         let result = change(&mut state);

@@ -34,12 +34,16 @@ macro_rules! define {
 /// Runs a body that returns a `Result`, behind the boundary.
 macro_rules! guarded {
     ($name:ident, $body:expr) => {
-        // SAFETY: the C caller answers for the pointers, buffers and streams.
         guard(
             stringify!($name),
-            #[allow(unused_unsafe)]
             #[inline(always)]
-            move || unsafe { $body },
+            move || {
+                #[allow(unused_unsafe)]
+                // SAFETY: the C caller answers for the pointers, buffers and streams.
+                unsafe {
+                    $body
+                }
+            },
         )
     };
 }
@@ -64,10 +68,15 @@ macro_rules! call {
 }
 
 macro_rules! collectives {
-    (@one $name:ident $collective:ident ($($buffer:ident),*) ($($number:ident),*) $submit:ident($($last:ident: $type:ty)?)) => {
+    (
+        @one $name:ident $collective:ident ($($buffer:ident),*) ($($number:ident),*)
+        $submit:ident($($last:ident: $type:ty)?)
+    ) => {
         with_twins! { -> Code:
-            $name($($buffer: usize,)* count: usize, data_type: c_int, $($number: c_int,)* comm: Handle, stream: usize, $($last: $type)?)
-                => call!($collective, data_type, comm, stream, count $(, $buffer)* $(, $number)*).$submit($($last)?);
+            $name(
+                $($buffer: usize,)* count: usize, data_type: c_int, $($number: c_int,)* comm: Handle, stream: usize,
+                $($last: $type)?
+            ) => call!($collective, data_type, comm, stream, count $(, $buffer)* $(, $number)*).$submit($($last)?);
         }
     };
     ($($name:ident $(, $configured:ident)?: $collective:ident $buffers:tt $numbers:tt;)*) => {$(
@@ -161,7 +170,8 @@ macro_rules! all_to_all_v {
         $name(
             input: usize, sent: Counts, from: Counts, output: usize, received: Counts, to: Counts,
             data_type: c_int, comm: Handle, stream: usize
-        ) => call!(AllToAll, data_type, comm, stream, input, output).submit_uneven(Listed(sent, from), Listed(received, to));
+        ) => call!(AllToAll, data_type, comm, stream, input, output)
+            .submit_uneven(Listed(sent, from), Listed(received, to));
     })*};
 }
 
@@ -246,6 +256,7 @@ extensions! {
         input: usize, output: usize, counts: Counts, to: Counts, data_type: c_int, comm: Handle, stream: usize
     ) => call!(AllGather, data_type, comm, stream, input, output).submit_uneven(Own, Listed(counts, to));
     anycclReduceScatterV(
-        input: usize, output: usize, counts: Counts, from: Counts, data_type: c_int, op: c_int, comm: Handle, stream: usize
+        input: usize, output: usize, counts: Counts, from: Counts, data_type: c_int, op: c_int,
+        comm: Handle, stream: usize
     ) => call!(ReduceScatter, data_type, comm, stream, input, output, op).submit_uneven(Listed(counts, from), Own);
 }

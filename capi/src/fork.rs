@@ -1,6 +1,5 @@
 //! A child that is forked while the library is in use has its state but not its threads, so it may not call it.
 
-use std::sync::Once;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
@@ -32,10 +31,13 @@ pub struct Use(());
 
 impl Use {
     pub fn begin() -> Result<Self> {
-        static WATCH_FORKS: Once = Once::new();
+        // Not a `Once`, which a child could inherit half done.
+        static IS_WATCHING: AtomicBool = AtomicBool::new(false);
         check()?;
-        // SAFETY: the handler only writes atomics.
-        WATCH_FORKS.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
+        if !IS_WATCHING.swap(true, SeqCst) {
+            // SAFETY: the handler only writes atomics.
+            unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+        }
         USES.fetch_add(1, SeqCst);
         Ok(Self(()))
     }

@@ -26,7 +26,7 @@ struct Noted {
     stream: usize,
 }
 
-/// Its vectors keep their room for the next group.
+/// The vectors for calls keep their room for the next group.
 pub struct Deferred {
     parties: Vec<Arc<Live>>,
     calls: Vec<Noted>,
@@ -141,8 +141,8 @@ impl Deferred {
         self.calls.clear();
         self.biases.clear();
         self.parties.clear();
-        self.errands.clear();
-        self.newborns.drain(..).for_each(Newborn::discard);
+        self.errands = Vec::new();
+        std::mem::take(&mut self.newborns).into_iter().for_each(Newborn::discard);
     }
 
     /// A rank's calls take turns, and ranks work side by side.

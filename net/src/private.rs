@@ -44,9 +44,10 @@ impl PrivateSocket {
     /// `open` must not block, since forks wait for it.
     pub fn new(open: impl FnOnce() -> rustix::io::Result<OwnedFd>) -> rustix::io::Result<Self> {
         static WATCH_FORKS: Once = Once::new();
-        // SAFETY: the child's handler makes only system calls.
-        WATCH_FORKS
-            .call_once(|| _ = unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) });
+        WATCH_FORKS.call_once(|| {
+            // SAFETY: the child's handler makes only system calls.
+            unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
+        });
         let mut all = lock();
         let socket = open()?;
         all.push(socket.as_raw_fd());

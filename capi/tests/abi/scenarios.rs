@@ -1,0 +1,104 @@
+//! Runs the scenarios of `../c/scenarios` on CPU ranks and on the virtual GPU.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::LazyLock;
+
+use anyccl_vgpu::{Dispatch, Vendor, VirtualGpu};
+use anyhow::{Result, anyhow};
+
+use crate::toolchain::{Language, compiler, link, on_cpu, run, source};
+
+fn sources() -> Result<Vec<PathBuf>> {
+    let files = fs::read_dir(source("tests/c/scenarios"))?.flatten().map(|entry| entry.path());
+    Ok(files.filter(|file| file.extension() == Some("c".as_ref())).collect())
+}
+
+fn scenario(name: &str) -> Result<Command> {
+    static PROGRAM: LazyLock<Result<PathBuf>> = LazyLock::new(|| {
+        link(compiler(Language::C, &source("include")).arg("-rdynamic").args(sources()?), "libnccl.so", "scenarios")
+    });
+    let mut command = on_cpu(PROGRAM.as_ref().map_err(|error| anyhow!("{error:#}"))?);
+    command.arg(name);
+    Ok(command)
+}
+
+#[cfg_attr(not(any(feature = "cuda", feature = "hip")), expect(dead_code))]
+fn on_gpu(name: &str, architecture: &str) -> Result<()> {
+    let (vendor, backend) = if architecture.starts_with("gfx") { (Vendor::Hip, "hip") } else { (Vendor::Cuda, "cuda") };
+    let gpu =
+        VirtualGpu::new(vendor).architecture(architecture).dispatch(Dispatch::Switch).devices(3).multiprocessors(4);
+    run(scenario(name)?.envs(gpu.environment()?).env("ANYCCL_BACKEND", backend)).map(drop)
+}
+
+macro_rules! scenarios {
+    (@cpu $name:ident) => {
+        #[test]
+        fn cpu() -> anyhow::Result<()> {
+            super::run(&mut super::scenario(stringify!($name))?).map(drop)
+        }
+    };
+    (@gpus $name:ident) => {
+        #[cfg(feature = "cuda")]
+        #[test]
+        fn cuda() -> anyhow::Result<()> {
+            super::on_gpu(stringify!($name), "sm_90")
+        }
+
+        #[cfg(feature = "hip")]
+        #[test]
+        fn hip() -> anyhow::Result<()> {
+            super::on_gpu(stringify!($name), "gfx942")
+        }
+    };
+    ($($name:ident: $($platforms:ident)+,)*) => {
+        $(mod $name { $(scenarios!(@$platforms $name);)+ })*
+        const NAMES: &[&str] = &[$(stringify!($name)),*];
+    };
+}
+
+scenarios! {
+    every_type_and_operation: cpu gpus,
+    every_collective: cpu gpus,
+    transfers: cpu gpus,
+    pre_multiplied_sums: cpu gpus,
+    uneven_blocks: cpu gpus,
+    bias: cpu gpus,
+    rccl_calls_in_a_graph: gpus,
+    groups_nest_and_fail_whole: cpu gpus,
+    simulation_estimates_and_runs_nothing: cpu,
+    repeated_calls_allocate_nothing: cpu,
+    configs_of_every_version: cpu,
+    one_thread_joins_several_ranks: cpu gpus,
+    split: cpu gpus,
+    non_blocking: cpu gpus,
+    abort_ends_a_pending_init: cpu,
+    options: cpu gpus,
+    finalize_waits: cpu gpus,
+    abort_stops_a_call: cpu gpus,
+    a_dead_peer_is_an_error: cpu gpus,
+    ending_races_with_calls: cpu,
+    suspending_frees_memory: cpu gpus,
+    a_graph_survives_suspension: gpus,
+    registration: cpu gpus,
+    a_child_is_refused_and_harmless: cpu,
+    a_lingering_child_hides_no_death: cpu,
+    a_child_of_an_idle_process_may_join: cpu,
+    an_exit_handler_may_call: cpu,
+    bad_handles: cpu,
+    bad_arguments: cpu,
+    what_is_missing_says_so: cpu,
+    no_symmetric_memory: cpu,
+}
+
+#[test]
+fn none_is_left_out() -> Result<()> {
+    for file in sources()? {
+        for after in fs::read_to_string(file)?.split("SCENARIO(").skip(1) {
+            let name = after.split(')').next().unwrap();
+            assert!(NAMES.contains(&name), "{name} is not run");
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,67 @@
+#include "harness.h"
+
+SCENARIO(groups_nest_and_fail_whole) {
+  Rank rank;
+  initAll(&rank, 1);
+  int *in = INTS(rank, 7), *out = INTS(rank, 0, 0);
+  FAILS(ncclInvalidUsage, "no group", ncclGroupEnd());
+  OK(ncclGroupStart());
+  GROUP(1, ncclBroadcast(in, out, 1, ncclInt, 0, rank.comm, rank.stream));
+  HOLDS(rank, out, 0, 0);
+  OK(ncclGroupEnd());
+  HOLDS(rank, out, 7, 0);
+
+  ncclComm_t unborn;
+  OK(ncclGroupStart());
+  OK(ncclBroadcast(in, out + 1, 1, ncclInt, 0, rank.comm, rank.stream));
+  OK(ncclCommInitAll(&unborn, 1, NULL));
+  FAILS(ncclInvalidArgument, "root 1", ncclBroadcast(in, out, 1, ncclInt, 1, rank.comm, rank.stream));
+  FAILS(ncclInvalidArgument, "root 1", ncclGroupEnd());
+  HOLDS(rank, out, 7, 0);
+  CHECK(unborn == NULL);
+
+  OK(ncclGroupStart());
+  OK(ncclBroadcast(in, out + 1, 1, ncclInt, 0, rank.comm, rank.stream));
+  OK(ncclCommFinalize(rank.comm));
+  OK(ncclCommDestroy(rank.comm));
+  OK(ncclGroupEnd());
+  HOLDS(rank, out, 7, 7);
+}
+
+static float simulate(Rank* ranks, int count, int* buffer, size_t elements, int calls) {
+  ncclSimInfo_t info = NCCL_SIM_INFO_INITIALIZER;
+  OK(ncclGroupStart());
+  for (int i = 0; i < count * calls; i++)
+    OK(ncclAllReduce(buffer, buffer, elements, ncclInt, ncclSum, ranks[i % count].comm, NULL));
+  OK(ncclGroupSimulateEnd(&info));
+  return info.estimatedTime;
+}
+
+SCENARIO(simulation_estimates_and_runs_nothing) {
+  enum { MANY = 1000000 };
+  Rank ranks[2];
+  initAll(ranks, 2);
+  int* buffer = upload(ranks[0], ncclInt, NULL, MANY);
+  fill(ranks[0], buffer, ncclInt, VALUES(1));
+  float large = simulate(ranks, 1, buffer, MANY, 1), small = simulate(ranks, 1, buffer, 1, 1);
+  CHECK(small > 0 && small < 1 && large > 400 && large < 401);
+  CHECK(simulate(ranks, 2, buffer, MANY, 1) == large && simulate(ranks, 1, buffer, MANY, 2) == 2 * large);
+  HOLDS(ranks[0], buffer, 1);
+  OK(ncclGroupStart());
+  FAILS(ncclInvalidArgument, "INITIALIZER", ncclGroupSimulateEnd(&(ncclSimInfo_t){0}));
+  checkSums(ranks, 2);
+}
+
+static void repeat(Rank rank) {
+  int *value = INTS(rank, 0, 0), *other = INTS(rank, 0, 0);
+  const size_t counts[] = {1, 1}, offsets[] = {0, 1};
+  for (int turn = 0; turn < 40; turn++) {
+    size_t before = allocations;
+    OK(ncclAllReduce(value, value, 1, ncclInt, ncclSum, rank.comm, NULL));
+    OK(ncclAlltoAllv(value, counts, offsets, other, counts, offsets, ncclInt, rank.comm, NULL));
+    GROUP(2, ncclAllReduceWithBias(value + r, value + r, 1, ncclInt, ncclSum, rank.comm, NULL, other));
+    CHECK(turn == 0 ? allocations > before : allocations == before);
+  }
+}
+
+SCENARIO(repeated_calls_allocate_nothing) { inProcesses(2, repeat); }
