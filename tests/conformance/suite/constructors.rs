@@ -5,7 +5,6 @@ use anyccl_cli::reference::{Operator, Trial};
 use anyhow::Result;
 use itertools::{Itertools, iproduct};
 
-use crate::parts::run_together;
 use crate::platform::Platform;
 use crate::support::*;
 

@@ -5,7 +5,6 @@ use anyccl_cli::reference::{Collective, Trial};
 use anyhow::Result;
 use itertools::{Itertools, iproduct};
 
-use crate::parts::run_together;
 use crate::platform::Platform;
 use crate::support::*;
 
@@ -49,7 +48,7 @@ fn many_operations_of_several_communicators(platform: Platform) -> Result<()> {
     let calls: Vec<(usize, &Communicator)> = iproduct!(0..45, teams.iter().flatten()).collect();
     let trial = |call: usize| {
         let (collective, count) =
-            (Collective::ALL[call % Collective::ALL.len()], if call % 20 == 0 { 20_000 } else { call });
+            (Collective::ALL[call % Collective::ALL.len()], if call.is_multiple_of(20) { 20_000 } else { call });
         Trial { root: call, in_place: call % 2 == 1, ..Trial::new(collective, count, DataType::I32) }
     };
     run_together(calls.into_iter().map(|(call, rank)| (rank, trial(call))))

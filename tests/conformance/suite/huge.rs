@@ -77,6 +77,8 @@ fn no_index_is_cut_to_32_bits(platform: Platform) -> Result<()> {
         let total = |at| original(0, at) + original(1, at);
         check(&direct[own], &|bytes| Operation::all_reduce_in_place(bytes, Op::Sum), &total)?;
         check(staged, &|bytes| Operation::all_gather_in_place(bytes), &|at| original(at / BLOCK, at))?;
+        let own_total = |at| if at / BLOCK == own { total(at) } else { original(own, at) };
+        check(staged, &|bytes| Operation::reduce_scatter_in_place(bytes, Op::Sum), &own_total)?;
         let transfer: &dyn Fn(&mut [u8]) -> Operation<'_> =
             &|bytes| if own == 0 { Operation::send(&*bytes, 1) } else { Operation::recv(bytes, 0) };
         check(staged, transfer, &|at| original(0, at))

@@ -5,7 +5,6 @@
 
 #[macro_use]
 mod platform;
-mod parts;
 mod support;
 
 mod arguments;

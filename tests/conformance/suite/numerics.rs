@@ -40,14 +40,17 @@ fn every_type_and_operation(platform: Platform) -> Result<()> {
     let misaligned = trials(Collective::Reduce, 67, DataType::ALL, Values::Any);
     let batches = [Launch::Group.of(aligned.chain(misaligned.map(|it| Trial { alignment: Alignment::Byte, ..it })))];
     with_every_protocol(&Team::threads(platform.backend, 3)).try_for_each(|team| passes(team, &batches))?;
-    // Enough for long products to overflow, and for sources to be folded in several passes.
-    if platform.is_cpu() { passes(Team::threads(platform.backend, 11), &batches) } else { Ok(()) }
+    // Enough ranks for long products to overflow, and for sources to be folded in several passes.
+    passes(Team::threads(platform.backend, if platform.is_cpu() { 11 } else { 8 }), &batches)
 }
 
 /// Where the order is the algorithm's own, exact values must match the reference and others agree between ranks.
 fn every_algorithm_and_operation(platform: Platform) -> Result<()> {
-    let (ranks, data_types) =
-        if platform.is_cpu() { (5, DataType::ALL) } else { (3, &[DataType::I8, DataType::Bf16][..]) };
+    let (ranks, data_types) = if platform.is_cpu() {
+        (5, DataType::ALL)
+    } else {
+        (3, &[DataType::I8, DataType::E5M2, DataType::Bf16, DataType::F64][..])
+    };
     let exact = reducing().flat_map(|collective| trials(collective, 53, data_types, Values::Exact));
     let batches = [Launch::Group.of(exact.chain(trials(Collective::AllReduce, 211, data_types, Values::Any)))];
     with_every_algorithm(&Team::threads(platform.backend, ranks), 2).try_for_each(|team| passes(team, &batches))

@@ -56,7 +56,7 @@ fn batches(platform: Platform) -> impl Strategy<Value = Batch> {
 
 fn sequences_of_calls(platform: Platform) -> Result<()> {
     let usual = Config {
-        cases: if platform.is_cpu() { 100 } else { 20 },
+        cases: if platform.is_cpu() { 100 } else { 30 },
         rng_seed: RngSeed::Fixed(1),
         max_shrink_time: 30_000,
         failure_persistence: None,

@@ -1,6 +1,6 @@
 //! Results against the reference, with guard bytes round every buffer.
 
-use anyccl::{DataType, MAX_RANKS};
+use anyccl::{DataType, MAX_RANKS, Protocol};
 use anyccl_cli::harness::{Case, Launch, Launcher, Registered, Team};
 use anyccl_cli::reference::{Alignment, Collective, Operator, Trial, Values};
 use anyhow::Result;
@@ -35,7 +35,7 @@ fn every_collective_and_schedule(platform: Platform) -> Result<()> {
 /// Each rank count gives an algorithm another protocol.
 fn every_algorithm_at_several_rank_counts(platform: Platform) -> Result<()> {
     let (rank_counts, large) =
-        if platform.is_cpu() { (&[1, 2, 4, 5, 6, 7, 8, 12][..], 20_011) } else { (&[2, 4, 5][..], 601) };
+        if platform.is_cpu() { (&[1, 2, 4, 5, 6, 7, 8, 12][..], 20_011) } else { (&[1, 2, 4, 5, 7][..], 601) };
     let averages = of_counts(DataType::F32, &[35]).filter(|trial| trial.collective.reduces());
     let scaled =
         iproduct!(averages, [Operator::Avg, Operator::MulSum]).map(|(trial, operator)| Trial { operator, ..trial });
@@ -58,9 +58,8 @@ fn misaligned_buffers(platform: Platform) -> Result<()> {
     let trials = forms.into_iter().enumerate().flat_map(|(turn, (data_type, alignment))| {
         of_counts(data_type, &[3, 773]).map(move |it| Trial { alignment, in_place: it.in_place ^ (turn == 1), ..it })
     });
-    let (batches, team) = ([Launch::Group.of(trials)], Team::threads(platform.backend, 3));
-    with_every_protocol(&team).try_for_each(|team| passes(team, &batches))?;
-    if platform.is_cpu() { with_every_schedule(&team).try_for_each(|team| passes(team, &batches)) } else { Ok(()) }
+    let batches = [Launch::Group.of(trials)];
+    with_every_algorithm(&Team::threads(platform.backend, 3), 1).try_for_each(|team| passes(team, &batches))
 }
 
 /// Packs, cache lines, hunks, slots and tiles are powers of two, and chunks are a rank's share of those. An LL128
@@ -73,11 +72,7 @@ fn counts_at_boundaries(platform: Platform) -> Result<()> {
     let edges = shifts.iter().map(|shift| 1 << shift).chain([60, 240, 1920]).flat_map(|n| [n, ranks * n]);
     let counts = [0, 1, 2, 127, 1009].into_iter().chain(edges.flat_map(|n| [n - 1, n, n + 1])).unique().collect_vec();
     let team = Team::threads(platform.backend, ranks);
-    let teams = match platform.is_cpu() {
-        true => with_every_algorithm(&team, 0).collect_vec(),
-        false => with_every_protocol(&team).collect(),
-    };
-    teams.into_iter().try_for_each(|team| {
+    with_every_algorithm(&team, 0).try_for_each(|team| {
         // Each count gets an all-reduce, and one of the other collectives in turn.
         let collectives = team.collectives();
         let trials = counts.iter().zip(collectives.iter().cycle()).flat_map(|(&count, &other)| {
@@ -95,10 +90,7 @@ fn counts_at_boundaries(platform: Platform) -> Result<()> {
 fn ranks_as_processes(platform: Platform) -> Result<()> {
     let batches = [Launch::Eager.of(of_counts(DataType::F32, &[1, 5003]))];
     let team = Team::processes(platform.backend, 3);
-    match platform.is_cpu() {
-        true => with_every_schedule(&team).try_for_each(|team| passes(team, &batches))?,
-        false => with_every_protocol(&team).try_for_each(|team| passes(team, &batches))?,
-    }
+    with_every_algorithm(&team, 0).try_for_each(|team| passes(team, &batches))?;
     passes(Team { ranks_per_process: 2, registered: Registered::All, ..Team::processes(platform.backend, 4) }, &batches)
 }
 
@@ -111,11 +103,13 @@ fn sizes_that_change_the_choice(platform: Platform) -> Result<()> {
 
 /// Every FIFO goes round more than once, so a sender has to wait for room.
 fn more_than_the_fifos_hold(platform: Platform) -> Result<()> {
-    // On a GPU the slots of the LL protocols are the small ones.
-    let (team, count) = (Team::threads(platform.backend, 3), if platform.is_cpu() { 300_007 } else { 20_011 });
-    let batches = of_counts(DataType::F64, &[count]).map(|trial| Launch::Eager.of([trial])).collect_vec();
-    let mut staged = with_every_algorithm(&team, 1).filter(|team| team.registered == Registered::None);
-    staged.try_for_each(|team| passes(team, &batches))?;
+    let teams = with_every_algorithm(&Team::threads(platform.backend, 3), 1);
+    for team in teams.filter(|team| team.registered == Registered::None) {
+        // On a GPU the LL protocols have small slots.
+        let count =
+            if platform.is_cpu() || team.config.protocols == Protocol::Simple.into() { 300_007 } else { 20_011 };
+        passes(team, &of_counts(DataType::F64, &[count]).map(|trial| Launch::Eager.of([trial])).collect_vec())?;
+    }
     let huge = [Collective::AllReduce, Collective::SendRecv].map(|it| Trial::new(it, 1_200_007, DataType::F64));
     passes(Team::processes(platform.backend, 2), &[Launch::Eager.of(huge)])
 }

@@ -3,7 +3,6 @@
 use anyccl::{Algorithm, Communicator, Config, DataType, Operation, Protocol};
 use anyhow::{Context, Result};
 
-use crate::parts::run_together;
 use crate::platform::{Child, Platform};
 use crate::support::*;
 

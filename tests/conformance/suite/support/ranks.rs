@@ -1,0 +1,94 @@
+//! Ranks that a test holds and drives itself.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+use std::{env, io, thread};
+
+use anyccl::{Buffer, Communicator, Config, Group, Op, Operation, UniqueId};
+use anyhow::{Context, Result, anyhow, ensure};
+use itertools::Itertools;
+
+use crate::platform::{Child, Platform, this_test};
+
+const PEER: &str = "ANYCCL_TEST_PEER";
+
+/// All ranks of a communicator, in this process.
+pub fn communicators(platform: Platform, ranks: usize, config: &Config) -> Result<Vec<Communicator>> {
+    Ok(Communicator::all(&(0..ranks).map(|rank| platform.device(rank)).collect_vec(), config)?)
+}
+
+pub fn pair(platform: Platform, config: &Config) -> Result<[Communicator; 2]> {
+    Ok(communicators(platform, 2, config)?.try_into().unwrap())
+}
+
+pub fn filled(communicator: &Communicator, value: i32, count: usize) -> Result<Buffer<i32>> {
+    Ok(Buffer::from_slice(communicator.device(), &vec![value; count])?)
+}
+
+pub fn sum(buffer: &mut Buffer<i32>) -> Operation<'_> {
+    Operation::all_reduce_in_place(buffer, Op::Sum)
+}
+
+#[track_caller]
+pub fn assert_all(buffer: &Buffer<i32>, value: i32) {
+    assert_eq!(buffer.to_vec().unwrap().into_iter().dedup().collect_vec(), [value]);
+}
+
+/// Shows that all ranks of a communicator still work.
+pub fn assert_usable(ranks: &[Communicator]) -> Result<()> {
+    let mut buffers: Vec<_> = ranks.iter().map(|rank| filled(rank, 7, 100)).try_collect()?;
+    ranks.iter().zip(buffers.iter_mut().map(sum)).collect::<Group>().run()?;
+    buffers.iter().for_each(|buffer| assert_all(buffer, 7 * ranks.len() as i32));
+    Ok(())
+}
+
+/// Runs `body` for each item on a thread of its own.
+pub fn side_by_side<T: Send, R: Send>(items: impl IntoIterator<Item = T>, body: impl Fn(T) -> R + Sync) -> Vec<R> {
+    thread::scope(|scope| {
+        let threads = items.into_iter().map(|item| scope.spawn(|| body(item))).collect_vec();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    })
+}
+
+/// Runs `body` for each rank on a thread of its own. One that fails ends the calls of the others.
+pub fn on_each(ranks: &[Communicator], body: impl Fn(&Communicator) -> Result<()> + Sync) -> Result<()> {
+    let outcomes = side_by_side(ranks, |rank| {
+        let outcome = catch_unwind(AssertUnwindSafe(|| body(rank))).unwrap_or_else(|_| Err(anyhow!("it panicked")));
+        outcome.inspect_err(|_| rank.abort()).with_context(|| format!("{rank:?}"))
+    });
+    let errors = outcomes.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")).join("\n");
+    ensure!(errors.is_empty(), errors);
+    Ok(())
+}
+
+/// Lets another thread get into a wait. A test must pass whether or not it has.
+pub fn let_others_wait() {
+    thread::sleep(Duration::from_millis(30));
+}
+
+/// The outcome of a call that waits while `meanwhile` runs.
+pub fn while_waiting<R: Send>(call: impl FnOnce() -> R + Send, meanwhile: impl FnOnce()) -> R {
+    thread::scope(|scope| {
+        let call = scope.spawn(call);
+        let_others_wait();
+        meanwhile();
+        call.join().unwrap()
+    })
+}
+
+/// Like a fork: the calling test starts again in a second process. There this returns rank 1 and no child.
+pub fn with_peer_process(platform: Platform) -> Result<(Communicator, Option<Child>)> {
+    let (id, peer) = if env::var_os(PEER).is_some() {
+        let mut id = [0; UniqueId::BYTES];
+        io::Read::read_exact(&mut io::stdin(), &mut id)?;
+        (UniqueId::from_bytes(&id)?, None)
+    } else {
+        let (id, mut command) = (UniqueId::new()?, this_test());
+        command.env(PEER, "1");
+        let mut peer = Child::start(command)?;
+        peer.process.tell(&id.to_bytes())?;
+        (id, Some(peer))
+    };
+    let rank = usize::from(peer.is_none());
+    Ok((Communicator::new(platform.device(rank), id, rank, 2)?, peer))
+}
