@@ -1,7 +1,5 @@
 //! One thread takes turns among the calls that it makes, and rests when all of them wait.
 
-use std::sync::atomic::Ordering::{Acquire, SeqCst};
-use std::sync::atomic::fence;
 use std::time::{Duration, Instant};
 
 use anyccl_core::device::{self, Row, Work};
@@ -172,11 +170,10 @@ impl<'a> Rank<'a> {
         /// A process that was stopped or killed while inside never comes out. It holds its own mapping.
         const PATIENCE_WITH_PROCESSES: Duration = Duration::from_millis(500);
 
-        fence(SeqCst);
         let (Setting { inboxes, team, .. }, started) = (self.setting, Instant::now());
         for peer in team.peers() {
             let may_come_out = || team.shares_process(peer) || started.elapsed() < PATIENCE_WITH_PROCESSES;
-            while inboxes[peer].head().inside.0.load(Acquire) != 0 && may_come_out() {
+            while inboxes[peer].head().gate.is_inside() && may_come_out() {
                 std::thread::yield_now();
             }
         }

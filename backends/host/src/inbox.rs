@@ -1,13 +1,15 @@
 //! The layout of a CPU rank's inbox, and what other threads do to it.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use anyccl_core::device::Control;
 use anyccl_core::{Fault, FaultKind, MAX_RANKS, Result, SharedMemory};
 use parking_lot::RwLock;
 
+use crate::gate::Gate;
 use crate::link::{DEPTH, Lines};
+use crate::sync::Padded;
 use crate::wait::Doorbell;
 
 /// Lanes that a collective may have. Each has a channel, and one more serves the transfers.
@@ -15,39 +17,27 @@ pub const LANES: usize = 2;
 pub const TRANSFER_CHANNEL: usize = LANES;
 pub const CHANNELS: usize = LANES + 1;
 
-/// Processors fetch cache lines in pairs, so words that different cores write stay this far apart.
-#[repr(C, align(128))]
-pub struct Padded<T>(pub T);
-
 #[repr(C)]
 pub struct Head {
-    pub state: Padded<State>,
+    pub gate: Gate,
     pub doorbell: Padded<Doorbell>,
-    /// Nonzero while the owner is touching its peers' buffers.
-    pub inside: Padded<AtomicU32>,
-    pub probes: [AtomicU64; MAX_RANKS],
-}
-
-#[repr(C)]
-pub struct State {
-    fault: AtomicU32,
     /// A bit for each rank that has left.
-    departed: AtomicU64,
+    departed: Padded<AtomicU64>,
+    pub probes: [AtomicU64; MAX_RANKS],
 }
 
 impl Head {
     #[inline]
     pub fn fault(&self) -> Option<Fault> {
-        Fault::from_word(self.state.0.fault.load(Relaxed))
+        self.gate.fault()
     }
 
     pub fn departed(&self) -> u64 {
-        self.state.0.departed.load(Acquire)
+        self.departed.0.load(Acquire)
     }
 
-    /// The first fault stays.
     pub fn raise(&self, fault: Fault) {
-        let _ = self.state.0.fault.compare_exchange(0, fault.to_word(), SeqCst, SeqCst);
+        self.gate.raise(fault);
         self.doorbell.0.ring();
     }
 }
@@ -147,7 +137,7 @@ impl Control for HostControl {
 
     fn peer_departed(&self, peer: usize) {
         let head = self.inbox.head();
-        head.state.0.departed.fetch_or(1 << peer, Release);
+        head.departed.0.fetch_or(1 << peer, Release);
         head.doorbell.0.ring();
     }
 

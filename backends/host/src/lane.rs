@@ -1,8 +1,5 @@
 //! The interpreter: one lane of one call, as far as it can go.
 
-use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
-use std::sync::atomic::fence;
-
 use anyccl_core::{Fault, FaultKind, MAX_RANKS};
 
 use crate::inbox::Head;
@@ -225,20 +222,13 @@ impl Job {
         let (sources, destinations) =
             (&channel.sources[..fold.sources.len()], &channel.destinations[..fold.destinations.len()]);
 
-        if fold.touches_peers {
-            enter_peers(head)?;
-        }
         // SAFETY: `bytes` fits a slot, or the notice if `inline`, and ends within the buffers, which are as long on all
-        // ranks since the fingerprints agree. A peer's buffer stays valid while this rank is marked as inside.
+        // ranks since the fingerprints agree. A peer's buffer stays valid while this rank is inside its gate.
         unsafe {
-            match *sources {
-                _ if fold.scales => (self.scaling)(sources, destinations, bytes, self.scalar),
-                [source] => reduce::copy_to_all(source, destinations, bytes),
-                _ => (self.reduction)(sources, destinations, bytes, 0),
+            match fold.touches_peers {
+                true => head.gate.pass(|| self.compute(fold, sources, destinations, bytes)).map_err(Halt::Failed)?,
+                false => self.compute(fold, sources, destinations, bytes),
             }
-        }
-        if fold.touches_peers {
-            head.inside.0.store(0, Release);
         }
 
         for turn in &fold.turns {
@@ -252,16 +242,16 @@ impl Job {
         }
         Ok(())
     }
-}
 
-/// A rank that gives up raises its fault here and then waits while this one is inside. So either that rank sees the
-/// mark, or this one sees the fault.
-#[inline]
-fn enter_peers(head: &Head) -> Result<(), Halt> {
-    head.inside.0.store(1, Relaxed);
-    fence(SeqCst);
-    head.fault().map_or(Ok(()), |fault| {
-        head.inside.0.store(0, Release);
-        Err(Halt::Failed(fault))
-    })
+    #[inline(always)]
+    unsafe fn compute(&self, fold: &Fold, sources: &[usize], destinations: &[usize], bytes: usize) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            match *sources {
+                _ if fold.scales => (self.scaling)(sources, destinations, bytes, self.scalar),
+                [source] => reduce::copy_to_all(source, destinations, bytes),
+                _ => (self.reduction)(sources, destinations, bytes, 0),
+            }
+        }
+    }
 }

@@ -4,13 +4,17 @@ mod allocation;
 mod device;
 mod drive;
 mod executor;
+mod gate;
 mod inbox;
 mod lane;
 mod link;
+#[cfg(test)]
+mod link_tests;
 mod program;
 mod reduce;
 mod run;
 mod stream;
+mod sync;
 mod wait;
 
 pub use allocation::Allocation;

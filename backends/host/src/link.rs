@@ -5,10 +5,9 @@
 //! direction: a receiver keeps the slot that it has emptied for its own next message, and hands back its coldest.
 
 use std::cell::UnsafeCell;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crate::inbox::Padded;
+use crate::sync::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::{AtomicU64, Padded};
 use crate::wait::Doorbell;
 
 /// Messages that may be on their way in each direction.
@@ -17,10 +16,11 @@ pub const DEPTH: usize = 8;
 pub const INLINE_BYTES: usize = 16;
 
 const NUMBER_BITS: u32 = 24;
-const NUMBER_MASK: u64 = (1 << NUMBER_BITS) - 1;
+pub const NUMBER_MASK: u64 = (1 << NUMBER_BITS) - 1;
 /// Beside a slot's number: the message's data is in the notice, and the slot only stands for its room.
 const UNTOUCHED: u64 = 0x10;
 
+#[derive(Default)]
 #[repr(C)]
 struct Notice {
     inline: UnsafeCell<[u64; 2]>,
@@ -31,6 +31,7 @@ struct Notice {
 }
 
 /// Indexed by end: 0 for the lower rank.
+#[derive(Default)]
 #[repr(C)]
 pub struct Lines {
     notices: [Padded<[Notice; 2]>; DEPTH],
@@ -268,50 +269,5 @@ fn prefetch(line: *const u8) {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.cast());
         #[cfg(target_arch = "aarch64")]
         std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::VecDeque;
-
-    use proptest::prelude::*;
-
-    use super::*;
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
-
-        /// In any interleaving, each direction is a FIFO of `DEPTH` messages that keeps its data.
-        #[test]
-        fn behaves_as_two_bounded_queues(moves in prop::collection::vec((0..2usize, any::<bool>(), any::<bool>()), 0..400)) {
-            // SAFETY: both are atomics and integers.
-            let (lines, doorbell): (Lines, Doorbell) = unsafe { std::mem::zeroed() };
-            let mut memory = [0u64; 2 * DEPTH];
-            let base = memory.as_mut_ptr();
-            let slots = std::array::from_fn(|slot| base.wrapping_add(slot).cast());
-            // SAFETY: all of it outlives the links.
-            let mut ends = [0, 1].map(|rank| unsafe { Link::new(rank, 1 - rank, &lines, slots, &doorbell, NUMBER_MASK - 9) });
-            let mut queues = [VecDeque::new(), VecDeque::new()];
-            for (value, (end, sends, inline)) in (1u64..).zip(moves) {
-                if sends {
-                    let room = ends[end].room(inline);
-                    prop_assert_eq!(room.is_some(), queues[end].len() < DEPTH);
-                    if let Some(room) = room {
-                        // SAFETY: a slot here is one word.
-                        unsafe { room.cast::<u64>().write(value) };
-                        ends[end].post(inline, 7);
-                        queues[end].push_back(value);
-                    }
-                } else if let Arrival::At(data) = ends[end].arrival(7) {
-                    prop_assert!(matches!(ends[end].arrival(8), Arrival::Mismatch));
-                    // SAFETY: as above.
-                    prop_assert_eq!(Some(unsafe { data.cast::<u64>().read() }), queues[1 - end].pop_front());
-                    ends[end].consume();
-                } else {
-                    prop_assert!(queues[1 - end].is_empty());
-                }
-            }
-        }
     }
 }
