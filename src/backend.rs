@@ -1,3 +1,4 @@
+use anyccl_core::settings::{BackendName, Settings};
 use anyccl_gpu::driver::Driver;
 use anyccl_host::InstructionSet;
 
@@ -56,9 +57,10 @@ impl Backend {
 
     /// What `ANYCCL_BACKEND` asks for.
     pub(crate) fn requested() -> Result<Option<Self>> {
-        let value = std::env::var_os("ANYCCL_BACKEND").unwrap_or_default();
-        let value = value.to_string_lossy();
-        let refuse = |_| Error::InvalidArgument(format!("ANYCCL_BACKEND is {value:?}; it can be host, cuda or hip"));
-        Some(value.trim()).filter(|name| !name.is_empty()).map(|name| name.parse().map_err(refuse)).transpose()
+        Ok(Settings::from_env()?.backend.map(|name| match name {
+            BackendName::Host => Self::Host,
+            BackendName::Cuda => Self::Cuda,
+            BackendName::Hip => Self::Hip,
+        }))
     }
 }

@@ -37,7 +37,7 @@ impl Device {
         }
     }
 
-    /// The GPU that is current on this thread, else the first GPU, else the CPU. The environment variable
+    /// The GPU that is current on this thread, else the first GPU, else the CPU. The setting
     /// `ANYCCL_BACKEND` narrows the choice to one backend.
     pub fn current() -> Result<Self> {
         let current = |backend: Backend| backend.driver().ok()??.current_device();

@@ -14,7 +14,9 @@ mod release;
 mod stream;
 mod view;
 
-pub use anyccl_core::{Algorithm, Allowed, Config, DataType, Error, MAX_RANKS, Op, Protocol, Result, Seat, UniqueId};
+pub use anyccl_core::{
+    Algorithm, Allowed, Config, DataType, Error, MAX_RANKS, Op, Protocol, Result, Seat, UniqueId, network, settings,
+};
 pub use backend::Backend;
 pub use buffer::Buffer;
 pub use communicator::Communicator;

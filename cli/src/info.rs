@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use anyccl::settings::{Setting, Sources, TABLE};
 use anyccl::{Backend, Device, Error};
 use anyhow::Result;
 use serde::Serialize;
@@ -11,6 +12,9 @@ pub struct Options {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// List the settings instead, with their values and where those were set. Fails if one is bad
+    #[arg(long)]
+    settings: bool,
 }
 
 #[derive(Serialize)]
@@ -46,7 +50,44 @@ struct GpuReport {
     warp_size: u32,
 }
 
+#[derive(Serialize)]
+struct SettingReport {
+    name: &'static str,
+    value: Option<String>,
+    origin: Option<String>,
+    kind: &'static str,
+    default: &'static str,
+    has_effect: bool,
+    meaning: &'static str,
+}
+
 pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
+    if options.settings { list_settings(options, out) } else { list_backends(options, out) }
+}
+
+fn list_settings(options: &Options, out: &mut impl Write) -> Result<()> {
+    let sources = Sources::from_env()?;
+    let describe = |setting @ &Setting { name, kind, default, has_effect, meaning, .. }| {
+        let given = sources.given(setting).filter(|given| !given.text.is_empty());
+        let (value, origin) = given.map(|given| (given.text.clone(), given.origin.to_string())).unzip();
+        SettingReport { name, value, origin, kind, default, has_effect, meaning }
+    };
+    let reports: Vec<_> = TABLE.iter().map(describe).collect();
+    if options.json {
+        writeln!(out, "{}", serde_json::to_string(&reports)?)?;
+    } else {
+        for SettingReport { name, value, origin, kind, default, has_effect, meaning } in reports {
+            match value.zip(origin) {
+                Some((value, origin)) => writeln!(out, "{name}={value} (set in {origin})")?,
+                None => writeln!(out, "{name} is unset (default: {default})")?,
+            }
+            writeln!(out, "    {meaning} [{kind}]{}", if has_effect { "" } else { " It has no effect yet." })?;
+        }
+    }
+    Ok(sources.settings().map(drop)?)
+}
+
+fn list_backends(options: &Options, out: &mut impl Write) -> Result<()> {
     let backends = Backend::ALL.iter().copied().map(describe_backend).collect();
     let report = Report { version: env!("CARGO_PKG_VERSION"), backends };
     if options.json {

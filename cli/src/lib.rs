@@ -3,6 +3,8 @@
 use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
+use anyccl::settings::Settings;
+use anyhow::Result;
 use clap::Parser;
 
 mod bench;
@@ -16,7 +18,7 @@ pub mod reference;
 /// Collective communication for NVIDIA GPUs, AMD GPUs and CPUs.
 #[derive(Parser)]
 #[command(name = "anyccl", version, args_override_self = true)]
-#[command(after_help = "ANYCCL_LOG=info or ANYCCL_LOG=debug shows what the library does.")]
+#[command(after_help = "NCCL_DEBUG=INFO or TRACE shows what the library does. `info --settings` lists the settings.")]
 enum Command {
     /// List the backends and their devices, and say why a backend is unavailable
     Info(info::Options),
@@ -31,18 +33,24 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    env_logger::init_from_env(env_logger::Env::new().filter_or("ANYCCL_LOG", "warn"));
-    let out = &mut io::stdout();
-    let outcome = match Command::parse() {
-        Command::Info(options) => info::run(&options, out),
-        Command::Bench(command) => bench::run(&command, out),
-        Command::Check(options) => check::run(&options, out),
-        Command::Worker => harness::worker::run(),
-    };
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    let Err(error) = execute(Command::parse()) else { return ExitCode::SUCCESS };
     // A reader such as `head` has seen enough.
     if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != ErrorKind::BrokenPipe) {
         eprintln!("error: {error:#}");
     }
     ExitCode::FAILURE
+}
+
+fn execute(command: Command) -> Result<()> {
+    // `info` is how a bad setting is found.
+    if !matches!(command, Command::Info(_)) {
+        Settings::from_env()?.install_logger()?;
+    }
+    let out = &mut io::stdout();
+    match command {
+        Command::Info(options) => info::run(&options, out),
+        Command::Bench(command) => bench::run(&command, out),
+        Command::Check(options) => check::run(&options, out),
+        Command::Worker => harness::worker::run(),
+    }
 }

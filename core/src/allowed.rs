@@ -28,6 +28,11 @@ impl<T: VariantArray + PartialEq + Copy> Allowed<T> {
         T::VARIANTS.iter().position(|&variant| variant == value).map_or(0, |position| 1 << position)
     }
 
+    /// Whether some collective may use nothing but `value`.
+    pub fn forces(&self, value: T) -> bool {
+        Collective::ALL.iter().any(|&collective| self.among(collective, T::VARIANTS.iter().copied()) == [value])
+    }
+
     /// Those of `candidates` that are allowed or, if none is, all.
     pub(crate) fn among(&self, collective: Collective, candidates: impl IntoIterator<Item = T>) -> Vec<T> {
         // The two ends of a transfer must choose alike.
@@ -85,7 +90,7 @@ fn letters(name: &str) -> String {
     name.trim().replace(['-', '_'], "").to_lowercase()
 }
 
-fn find<T: Copy + Display>(name: &str, known: &[T]) -> Result<T> {
+pub(crate) fn find<T: Copy + Display>(name: &str, known: &[T]) -> Result<T> {
     known.iter().copied().find(|value| letters(&value.to_string()) == letters(name)).ok_or_else(|| {
         let known: Vec<_> = known.iter().map(T::to_string).collect();
         Error::InvalidArgument(format!("{:?} is none of {}", name.trim(), known.join(", ")))
@@ -111,6 +116,13 @@ mod tests {
         for nothing_that_applies in ["", "bruck", "CollNetDirect"] {
             assert_eq!(among(nothing_that_applies, AllReduce), [TwoShot, Ring, Tree]);
         }
+    }
+
+    #[test]
+    fn forces_only_what_a_collective_is_left_with() {
+        let forces = |text: &str| text.parse::<Allowed<crate::Protocol>>().unwrap().forces(crate::Protocol::Ll128);
+        assert_eq!(["ll128", "^ll,simple", "simple;sendrecv:ll128"].map(forces), [true; 3]);
+        assert_eq!(["", "^ll128", "ll,ll128", "^ll,ll128,simple"].map(forces), [false; 4]);
     }
 
     #[test]

@@ -35,12 +35,16 @@ impl<D: Device> Communicator<D> {
         let executor = setup::connect(&device, &mesh, &team, |mesh, executor| {
             mesh.serve(Arc::new(Agent::new(device.clone(), executor.control())));
         })?;
-        log::info!("rank {rank} of {ranks} has joined {id:?} on the {} backend", team.members[rank].card.backend);
-        let planner = Planner::new(rank, ranks, config.clone(), executor.tuning());
+        let (backend, tuning) = (&team.members[rank].card.backend, executor.tuning());
+        log::info!(
+            "rank {rank} of {ranks} has joined {id:?} on the {backend} backend, with {} channels",
+            tuning.channels
+        );
+        let planner = Planner::new(rank, ranks, config.clone(), tuning);
         Ok(Self {
             control: executor.control(),
             state: CallLock::new(State { executor, planner }),
-            registry: Arc::new(Registry::new(mesh, team)),
+            registry: Arc::new(Registry::new(mesh, team, tuning.direct_from.is_some())),
             device,
             name: id.name(),
             rank,

@@ -1,10 +1,11 @@
-use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantArray};
 
-use crate::{Allowed, Collective, Error, Result};
+use crate::network::Network;
+use crate::settings::Settings;
+use crate::{Allowed, Collective, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, VariantArray, Serialize, Deserialize)]
 #[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
@@ -69,7 +70,7 @@ impl Protocol {
     pub const ALL: &[Self] = Self::VARIANTS;
 }
 
-/// How to set up a communicator. All ranks must make the same choices.
+/// How to set up a communicator. All ranks must make the same choices, except for `network` and `init_timeout`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Config {
@@ -82,6 +83,15 @@ pub struct Config {
     pub reproducible: bool,
     /// Whether ranks work straight in each other's buffers where all can reach them. Chosen by size unless set.
     pub zero_copy: Option<bool>,
+    /// `NCCL_P2P_DISABLE`: GPU ranks go through pinned host memory.
+    pub p2p_disabled: bool,
+    /// `NCCL_BUFFSIZE`: the most bytes in the FIFO from one peer on one channel. Each backend has a least size.
+    pub fifo_bytes: Option<usize>,
+    /// `NCCL_MIN_CTAS`: the fewest thread blocks that a GPU rank has for a large collective, if they fit.
+    pub min_channels: Option<usize>,
+    /// `NCCL_MAX_CTAS`: the most, though never fewer than two. It beats `min_channels`.
+    pub max_channels: Option<usize>,
+    pub network: Network,
     /// How long to wait for the other ranks to join.
     pub init_timeout: Duration,
     /// Where the counters of messages and calls start. Tests set it to see them wrap.
@@ -96,6 +106,11 @@ impl Default for Config {
             protocols: Allowed::default(),
             reproducible: false,
             zero_copy: None,
+            p2p_disabled: false,
+            fifo_bytes: None,
+            min_channels: None,
+            max_channels: None,
+            network: Network::default(),
             init_timeout: Duration::from_secs(600),
             first_count: 0,
         }
@@ -103,29 +118,12 @@ impl Default for Config {
 }
 
 impl Config {
-    /// The defaults, changed by the environment variables that the fields name.
+    /// The defaults, changed by the [settings](crate::settings) that the fields name.
     pub fn from_env() -> Result<Self> {
-        let flag = |text: &str| match text.to_lowercase().as_str() {
-            "1" | "true" | "yes" | "on" => Ok(true),
-            "" | "0" | "false" | "no" | "off" => Ok(false),
-            _ => Err(Error::InvalidArgument(format!("{text:?} is neither 0 nor 1"))),
-        };
-        Ok(Self {
-            algorithms: variable("NCCL_ALGO", Allowed::from_str)?,
-            protocols: variable("NCCL_PROTO", Allowed::from_str)?,
-            reproducible: variable("ANYCCL_REPRODUCIBLE", flag)?,
-            ..Self::default()
-        })
+        Settings::from_env().map(|settings| settings.config)
     }
 
     pub(crate) fn agrees_with(&self, other: &Self) -> bool {
-        *self == Self { init_timeout: self.init_timeout, ..other.clone() }
+        *self == Self { init_timeout: self.init_timeout, network: self.network.clone(), ..other.clone() }
     }
-}
-
-fn variable<T>(name: &str, parse: impl Fn(&str) -> Result<T>) -> Result<T> {
-    parse(std::env::var_os(name).unwrap_or_default().to_string_lossy().trim()).map_err(|error| match error {
-        Error::InvalidArgument(cause) => Error::InvalidArgument(format!("{name}: {cause}")),
-        other => other,
-    })
 }

@@ -25,14 +25,23 @@ pub struct Registry {
     pub mesh: Mesh,
     team: Team,
     one_process: bool,
+    /// Whether any call would use a mapping of a buffer.
+    shares_buffers: bool,
     /// By translation table. A range is empty while its table is being set up or taken down.
     ranges: Mutex<Vec<Option<Range<usize>>>>,
 }
 
 impl Registry {
-    pub fn new(mesh: Mesh, team: Team) -> Self {
+    pub fn new(mesh: Mesh, team: Team, is_direct: bool) -> Self {
+        let one_process = team.is_one_process();
         // Table 0 stays taken: it serves ranks of one process, whose addresses need no translation.
-        Self { mesh, one_process: team.is_one_process(), team, ranges: Mutex::new(vec![Some(0..0)]) }
+        Self {
+            mesh,
+            one_process,
+            shares_buffers: is_direct && !one_process,
+            team,
+            ranges: Mutex::new(vec![Some(0..0)]),
+        }
     }
 
     pub fn config(&self) -> &Config {
@@ -57,7 +66,7 @@ impl Registry {
         address: usize,
         bytes: usize,
     ) -> Result<Registration> {
-        let export = if self.one_process { None } else { device.export(address, bytes)? };
+        let export = if self.shares_buffers { device.export(address, bytes)? } else { None };
         let Some(mut export) = export else { return Ok(Registration(None)) };
         let Some(table) = self.reserve_table() else {
             log::warn!("more than {} buffers are registered; further ones are copied", TRANSLATION_TABLES - 1);

@@ -43,7 +43,8 @@ pub fn meet(device: &impl Device, seat: Seat, config: &Config, give_up: &dyn Fn(
         }
         if !member.config.agrees_with(config) {
             return Err(Error::InvalidUsage(format!(
-                "ranks {peer} and {rank} differ in their algorithms, protocols, reproducibility or zero-copy setting"
+                "ranks {peer} and {rank} differ in their algorithms, protocols, reproducibility, zero copy, \
+                 NCCL_P2P_DISABLE, NCCL_BUFFSIZE or numbers of CTAs"
             )));
         }
     }
@@ -62,7 +63,7 @@ pub fn connect<D: Device>(
     serve: impl Fn(&Mesh, &D::Executor),
 ) -> Result<D::Executor> {
     let (&last, preferred) = device.placements().split_last().expect("a device has a placement");
-    for &placement in preferred {
+    for &placement in preferred.iter().filter(|&&it| it != Placement::Device || !team.config().p2p_disabled) {
         match attempt(device, mesh, team, placement, &serve)? {
             Ok(executor) => return Ok(executor),
             Err(error) if team.rank == 0 => log::warn!("cannot connect through {placement}, falling back: {error}"),

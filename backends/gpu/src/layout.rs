@@ -47,7 +47,8 @@ pub fn sharing(team: &Team, rank: usize) -> usize {
 impl Layout {
     pub fn new(team: &Team) -> Result<Self> {
         // Enough blocks to fill the links between GPUs; ranks that share one are bound by its memory and need more.
-        let mut channels = MAX_CHANNELS;
+        let config = team.config();
+        let mut channels = config.max_channels.map_or(MAX_CHANNELS, |most| most.clamp(LEAST_CHANNELS, MAX_CHANNELS));
         for (rank, member) in team.members.iter().enumerate() {
             let sharing = sharing(team, rank);
             let multiprocessors = member.card.processors.iter().map(|word| word.count_ones() as usize).sum::<usize>();
@@ -56,21 +57,22 @@ impl Layout {
                 return Err(Error::InvalidUsage(format!("{sharing} ranks share one GPU, which can hold {most}")));
             }
             let enough = if sharing > 1 || team.ranks() == 1 { MAX_CHANNELS } else { MAX_CHANNELS / 2 };
-            channels = channels.min(multiprocessors / sharing).min(enough);
+            channels = channels.min(multiprocessors / sharing).min(enough.max(config.min_channels.unwrap_or(0)));
         }
         // LL128 is used only when forced, so the usual configurations give its room to Simple.
         let usual = [None, Some(Protocol::Simple), Some(Protocol::Ll)].map(Allowed::from);
-        let has_ll128 = !usual.contains(&team.config().protocols);
-        Ok(Self::fit(team.ranks(), channels, has_ll128))
+        let has_ll128 = !usual.contains(&config.protocols);
+        let most_slot = config.fifo_bytes.map_or(usize::MAX, |bytes| LEAST_SLOT.max(bytes / SLOTS));
+        Ok(Self::fit(team.ranks(), channels, has_ll128, most_slot))
     }
 
-    fn fit(ranks: usize, channels: usize, has_ll128: bool) -> Self {
+    fn fit(ranks: usize, channels: usize, has_ll128: bool, most_slot: usize) -> Self {
         let transfer_channels = (channels / 2).min(MAX_TRANSFER_CHANNELS);
         let bare = Self { ranks, channels, transfer_channels, simple_room: 0, ll_room: 0, ll128_room: 0 };
         let budget = MOST_BYTES - bare.workspace_bytes().next_multiple_of(PAGE_BYTES) - bare.fifos_at();
-        let slot = budget / bare.slots().max(1);
+        let slot = most_slot.min(budget / bare.slots().max(1));
         if slot < LEAST_SLOT && channels > LEAST_CHANNELS {
-            return Self::fit(ranks, channels - 1, has_ll128);
+            return Self::fit(ranks, channels - 1, has_ll128, most_slot);
         }
         let room = |bytes: usize, most| (bytes / ROOM_GRAIN * ROOM_GRAIN).min(most);
         let ll_room = room(slot / 3, MOST_LL_ROOM);
@@ -168,7 +170,7 @@ mod tests {
     #[test]
     fn a_rank_holds_at_most_32_mib_and_one_alone_next_to_nothing() {
         for (ranks, channels) in (1..=MAX_RANKS).flat_map(|ranks| (2..=MAX_CHANNELS).map(move |it| (ranks, it))) {
-            for layout in [false, true].map(|has_ll128| Layout::fit(ranks, channels, has_ll128)) {
+            for layout in [false, true].map(|has_ll128| Layout::fit(ranks, channels, has_ll128, usize::MAX)) {
                 let allocations = [layout.inbox_bytes(), layout.workspace_bytes()];
                 assert!(allocations.iter().map(|bytes| bytes.next_multiple_of(PAGE_BYTES)).sum::<usize>() <= 32 << 20);
                 assert!(ranks > 1 || allocations.iter().sum::<usize>() <= 64 << 10);
@@ -179,7 +181,7 @@ mod tests {
 
     #[test]
     fn every_algorithm_fits_at_the_most_ranks() {
-        let layout = Layout::fit(MAX_RANKS, MAX_CHANNELS, true);
+        let layout = Layout::fit(MAX_RANKS, MAX_CHANNELS, true, LEAST_SLOT);
         for &collective in Collective::ALL {
             let scaling = if collective.reduces() { Scaling::Inputs } else { Scaling::None };
             let direct = (collective != Collective::Barrier && !collective.is_transfer()).then_some(Algorithm::TwoShot);

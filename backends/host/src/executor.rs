@@ -34,7 +34,7 @@ pub struct Setting {
 impl HostExecutor {
     pub fn new(team: &Team) -> Result<(Self, Export)> {
         let (rank, ranks) = (team.rank, team.ranks());
-        let layout = Layout::new(ranks);
+        let layout = Layout::new(ranks, team.config().fifo_bytes);
         let (memory, export) = SharedMemory::new(layout.bytes())?;
         let setting = Setting {
             team: team.clone(),

@@ -54,10 +54,12 @@ impl Layout {
     const SLOT_BUDGET: usize = 8 << 20;
     /// Two slots and a tile of the buffer then stay in a core's second-level cache.
     const MAX_SLOT_BYTES: usize = 128 << 10;
+    /// What the most ranks get, so every schedule fits it.
+    const MIN_SLOT_BYTES: usize = Self::SLOT_BUDGET / (MAX_RANKS * DEPTH);
 
-    pub fn new(ranks: usize) -> Self {
-        let affordable = Self::SLOT_BUDGET / (ranks * DEPTH) / 4096 * 4096;
-        Self { ranks, slot_bytes: affordable.min(Self::MAX_SLOT_BYTES) }
+    pub fn new(ranks: usize, fifo_bytes: Option<usize>) -> Self {
+        let affordable = (Self::SLOT_BUDGET / ranks).min(fifo_bytes.unwrap_or(usize::MAX)) / DEPTH / 4096 * 4096;
+        Self { ranks, slot_bytes: affordable.clamp(Self::MIN_SLOT_BYTES, Self::MAX_SLOT_BYTES) }
     }
 
     /// Of each lane.

@@ -13,7 +13,7 @@ run_on!([cpu]: a_bad_value_names_its_variable);
 fn choices(platform: Platform, benchmark: &str, variables: &str) -> Result<String> {
     let flags = format!("--threads --ranks 3 -b 48 -e 192K -f 4096 -n 1 -w 0 --backend {}", platform.backend);
     let mut command = anyccl(&format!("bench {benchmark} {flags}"));
-    command.env("ANYCCL_LOG", "debug").envs(variables.split_whitespace().filter_map(|pair| pair.split_once('=')));
+    command.env("NCCL_DEBUG", "TRACE").envs(variables.split_whitespace().filter_map(|pair| pair.split_once('=')));
     let [_, log] = output_and_log(&mut command)?;
     let loads = log.lines().filter(|line| line.contains("loading Choice") && !line.contains("Barrier"));
     let field = |line: &str, name| line.split_once(name).unwrap().1.split(',').next().unwrap().to_owned();

@@ -26,6 +26,7 @@ mod numerics;
 mod random;
 mod registration;
 mod results;
+mod settings;
 mod splits;
 mod streams;
 mod transfers;

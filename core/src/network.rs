@@ -1,0 +1,155 @@
+//! How a rank reaches other machines, as the settings describe it.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, VariantArray};
+
+/// It may differ between the ranks of a communicator. Nothing uses it yet.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Network {
+    /// `NCCL_SOCKET_IFNAME`.
+    pub interfaces: Option<Selection>,
+    /// `NCCL_SOCKET_FAMILY`.
+    pub family: Option<Family>,
+    /// `NCCL_COMM_ID`: where rank 0 listens.
+    pub root: Option<Endpoint>,
+    /// `NCCL_HOSTID`: equal for the ranks of one machine.
+    pub host_id: Option<String>,
+    /// `NCCL_SHM_DISABLE`.
+    pub shm_disabled: bool,
+    /// `NCCL_IB_DISABLE`.
+    pub ib_disabled: bool,
+    /// `NCCL_IB_HCA`.
+    pub ib_adapters: Option<Selection>,
+    /// `NCCL_NET`.
+    pub transport: Option<Transport>,
+    /// `NCCL_TOPO_FILE`.
+    pub topology_file: Option<PathBuf>,
+    /// `NCCL_TOPO_DUMP_FILE`.
+    pub topology_dump_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, VariantArray, Serialize, Deserialize)]
+pub enum Family {
+    #[strum(to_string = "AF_INET")]
+    Ipv4,
+    #[strum(to_string = "AF_INET6")]
+    Ipv6,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, EnumString, Serialize, Deserialize)]
+#[strum(ascii_case_insensitive)]
+pub enum Transport {
+    Socket,
+    Ib,
+    /// One of NCCL's plugins. Cloud images name theirs for every job, even one on a single machine.
+    #[strum(default)]
+    Plugin(String),
+}
+
+/// A host's name or address, which has not been resolved, and a port.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Endpoint {
+    /// Without brackets. An IPv6 address may end in `%` and an interface.
+    pub host: String,
+    pub port: u16,
+}
+
+impl FromStr for Endpoint {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parse = || {
+            let (host, port) = text.rsplit_once(':')?;
+            let host = match host.strip_prefix('[') {
+                Some(rest) => rest.strip_suffix(']').filter(|host| is_ipv6(host))?,
+                None => Some(host).filter(|host| is_name(host))?,
+            };
+            Some(Self { host: host.into(), port: port.parse().ok().filter(|&port| port != 0)? })
+        };
+        parse().ok_or_else(|| format!("{text:?} is neither HOST:PORT nor [IPV6]:PORT"))
+    }
+}
+
+fn is_ipv6(host: &str) -> bool {
+    host.split_once('%').map_or(host, |(address, _)| address).parse::<std::net::Ipv6Addr>().is_ok()
+}
+
+fn is_name(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.@+".contains(letter))
+}
+
+/// Interfaces or adapters, by the starts of their names: `eth,ib`. A leading `^` excludes them, and `=` asks for whole
+/// names. An entry may name a port: `^=mlx5_0:1`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Selection {
+    excludes: bool,
+    is_exact: bool,
+    entries: Vec<(String, Option<u16>)>,
+}
+
+impl Selection {
+    /// `port` is `None` for an interface.
+    pub fn admits(&self, name: &str, port: Option<u16>) -> bool {
+        let is_listed = self.entries.iter().any(|(start, listed_port)| {
+            let is_named = if self.is_exact { name == start } else { name.starts_with(start) };
+            is_named && listed_port.zip(port).is_none_or(|(listed, port)| listed == port)
+        });
+        is_listed != self.excludes
+    }
+}
+
+impl FromStr for Selection {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (excludes, list) = text.strip_prefix('^').map_or((false, text), |rest| (true, rest));
+        let (is_exact, list) = list.strip_prefix('=').map_or((false, list), |rest| (true, rest));
+        let entry = |entry: &str| {
+            // NCCL allows a rail and a plane after the port, which select nothing.
+            let mut fields = entry.split(':');
+            let name = fields.next().filter(|name| is_name(name))?;
+            let port = fields.next().filter(|port| !port.is_empty()).map(str::parse).transpose().ok()?;
+            Some((name.to_owned(), port))
+        };
+        let entries = list.split(',').map(str::trim).filter(|entry| !entry.is_empty()).map(entry);
+        let entries = entries.collect::<Option<Vec<_>>>().filter(|entries| !entries.is_empty());
+        let entries = entries.ok_or_else(|| format!("{text:?} is not a list such as eth,ib or ^=mlx5_0:1,mlx5_1"))?;
+        Ok(Self { excludes, is_exact, entries })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_selection_admits_what_nccl_would() {
+        for (text, admitted) in
+            [("eth", "eth0 eth01 eth1"), ("=eth0, lo", "eth0 lo"), ("^eth0,lo", "eth1"), ("^=eth0", "eth01 eth1 lo")]
+        {
+            let selection: Selection = text.parse().unwrap();
+            let names = ["eth0", "eth01", "eth1", "lo"].into_iter().filter(|name| selection.admits(name, None));
+            assert_eq!(names.collect::<Vec<_>>().join(" "), admitted, "{text}");
+        }
+        let adapters: Selection = "=mlx5_0:2,mlx5_1::0".parse().unwrap();
+        let ports = [("mlx5_0", 1), ("mlx5_0", 2), ("mlx5_1", 1), ("mlx5_10", 1)];
+        assert_eq!(ports.map(|(name, port)| adapters.admits(name, Some(port))), [false, true, true, false]);
+        for text in ["^", "=^eth", "eth,^lo", "eth0 eth1", "mlx5_0:one"] {
+            assert!(text.parse::<Selection>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn an_endpoint_is_a_host_and_a_port() {
+        for (text, host) in [("node-1:29500", "node-1"), ("[::1]:29500", "::1"), ("[fe80::1%lo]:29500", "fe80::1%lo")] {
+            assert_eq!(text.parse(), Ok(Endpoint { host: host.into(), port: 29500 }));
+        }
+        for text in ["node-1", ":1", "node-1:0", "node-1:65536", "::1:5", "[node]:5", "tcp://node:5"] {
+            assert!(text.parse::<Endpoint>().is_err(), "{text}");
+        }
+    }
+}
