@@ -29,7 +29,7 @@ impl<D: Device> Communicator<D> {
         let State { executor, planner } = &mut *self.state.lock();
         let program = match planner.accumulation {
             Some(program) => program,
-            None => *planner.accumulation.insert(executor.load(&algorithms::accumulation())?),
+            None => *planner.accumulation.insert(executor.load(&algorithms::accumulation(), false)?),
         };
         let all_reduce = *planner.task(call, executor)?;
         let staged = Binding::of_whole(all_reduce.bytes, 1, all_reduce.replicas);

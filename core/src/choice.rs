@@ -4,7 +4,7 @@ use crate::algorithms::{Choice, Scaling};
 use crate::{Algorithm, Collective, Config, Op, Protocol, Shape};
 
 /// Where a backend's crossovers lie, in bytes of a block. The same on all ranks of a communicator.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Tuning {
     /// For collectives that have a two-shot form too.
     pub one_shot_up_to: usize,
@@ -18,6 +18,30 @@ pub struct Tuning {
     /// How much is worth another replica.
     pub ll_replica_bytes: usize,
     pub simple_replica_bytes: usize,
+    /// What a Simple message and a lane's scratch hold, from which [`Schedule::tile_bytes`] follows.
+    ///
+    /// [`Schedule::tile_bytes`]: crate::schedule::Schedule::tile_bytes
+    pub message_bytes: usize,
+    pub scratch_bytes: usize,
+}
+
+impl Tuning {
+    /// What every rank can do. There is at least one.
+    pub(crate) fn common(all: &[Self], islands: &crate::Islands) -> Self {
+        let least = |field: fn(&Self) -> usize| all.iter().map(field).min().unwrap_or(0);
+        let most = |field: fn(&Self) -> usize| all.iter().map(field).max().unwrap_or(0);
+        Self {
+            one_shot_up_to: least(|it| it.one_shot_up_to),
+            ll_up_to: least(|it| it.ll_up_to),
+            direct_from: all[0].direct_from.filter(|_| islands.is_one()),
+            channels: least(|it| it.channels),
+            transfer_channels: least(|it| it.transfer_channels),
+            ll_replica_bytes: most(|it| it.ll_replica_bytes),
+            simple_replica_bytes: most(|it| it.simple_replica_bytes),
+            message_bytes: least(|it| it.message_bytes),
+            scratch_bytes: least(|it| it.scratch_bytes),
+        }
+    }
 }
 
 impl Tuning {

@@ -2,9 +2,10 @@ use std::sync::Arc;
 
 use crate::call_lock::CallLock;
 use crate::device::{Control, Device, Executor, Located, Row, Task, Work};
+use crate::network::Network;
 use crate::planner::{self, Planner};
-use crate::registry::{Agent, Registry};
-use crate::{Call, Collective, Config, Error, Footprint, Registration, Result, Roster, Scalar, UniqueId, setup};
+use crate::registry::Registry;
+use crate::{Call, Collective, Config, Error, Footprint, Registration, Result, Roster, Scalar, Team, UniqueId, setup};
 
 pub(crate) struct State<E> {
     pub executor: E,
@@ -31,22 +32,21 @@ impl<D: Device> Communicator<D> {
 
     /// While it waits for the other ranks, it asks now and then whether to give up.
     pub fn join(device: D, seat: Seat, config: &Config, give_up: &dyn Fn() -> bool) -> Result<Self> {
-        let ((mesh, team), Seat { id, rank, ranks }) = (setup::meet(&device, seat, config, give_up)?, seat);
-        let executor = setup::connect(&device, &mesh, &team, |mesh, executor| {
-            mesh.serve(Arc::new(Agent::new(device.clone(), executor.control())));
-        })?;
-        let (backend, tuning) = (&team.members[rank].card.backend, executor.tuning());
+        let (peers, Seat { id, rank, ranks }) = (Arc::new(setup::meet(&device, seat, config, give_up)?), seat);
+        let (executor, tuning) = setup::connect(&device, &peers)?;
+        let Team { members, islands, name, .. } = &peers.team;
+        let (backend, name) = (&members[rank].card.backend, *name);
         log::info!(
-            "rank {rank} of {ranks} has joined {id:?} on the {backend} backend, with {} channels",
-            tuning.channels
+            "rank {rank} of {ranks} has joined {id:?} on the {backend} backend, with {} channels and {} islands",
+ tuning.channels, islands.all().len()
         );
         let planner = Planner::new(rank, ranks, config.clone(), tuning);
         Ok(Self {
             control: executor.control(),
             state: CallLock::new(State { executor, planner }),
-            registry: Arc::new(Registry::new(mesh, team, tuning.direct_from.is_some())),
+            registry: Arc::new(Registry::new(peers, tuning.direct_from.is_some())),
             device,
-            name: id.name(),
+            name,
             rank,
             ranks,
         })
@@ -74,9 +74,7 @@ impl<D: Device> Communicator<D> {
     /// Ends this rank's calls with an error, from any thread. Peers get one as soon as they need this rank.
     pub fn abort(&self) {
         self.control.abort();
-        if let Err(error) = self.registry.mesh.withdraw() {
-            log::warn!("rank {}: could not tell its peers of an abort: {error}", self.rank);
-        }
+        self.registry.peers.withdraw();
     }
 
     /// Lets the peers map a buffer, so that calls on it need no copy. It is not collective.
@@ -93,14 +91,18 @@ impl<D: Device> Communicator<D> {
     /// All ranks call it. Those of one `colour` get a seat each in a new communicator, ordered by `key` and then by
     /// their rank in this one.
     pub fn split(&self, colour: Option<u32>, key: i64) -> Result<Option<Seat>> {
-        let wish = (colour, key, UniqueId::new()?.to_bytes().to_vec());
-        let wishes =
-            self.registry.mesh.exchange_unless(&wish, None, &|| matches!(self.status(), Err(Error::Aborted)))?;
-        let mut members: Vec<_> = wishes.iter().map(|(wish, _)| wish).enumerate().collect();
-        members.retain(|(_, (theirs, ..))| colour.is_some() && *theirs == colour);
-        members.sort_by_key(|(_, (_, key, _))| *key);
-        let Some(rank) = members.iter().position(|&(rank, _)| rank == self.rank) else { return Ok(None) };
-        let (_, (.., id)) = members[0];
+        let (mesh, is_aborted) = (&self.registry.peers.mesh, &|| matches!(self.status(), Err(Error::Aborted)));
+        let wishes = mesh.exchange_unless(&(colour, key), is_aborted)?;
+        let mut members: Vec<_> = (0..self.ranks).filter(|&rank| colour.is_some() && wishes[rank].0 == colour).collect();
+        members.sort_by_key(|&rank| wishes[rank].1);
+        // An id may hold a port, so only the first of each colour makes one.
+        let network = Network { root: None, ..self.config().network.clone() };
+        let id = (members.first() == Some(&self.rank)).then(|| UniqueId::with_network(&network));
+        let made = id.as_ref().and_then(|id| id.as_ref().ok()).map(|id| id.to_bytes().to_vec());
+        let ids = mesh.exchange_unless(&made, is_aborted)?;
+        id.transpose()?;
+        let Some(rank) = members.iter().position(|&rank| rank == self.rank) else { return Ok(None) };
+        let id = ids[members[0]].as_ref().ok_or_else(|| Error::Connection(format!("rank {} has no id", members[0])))?;
         Ok(Some(Seat { id: UniqueId::from_bytes(id)?, rank, ranks: members.len() }))
     }
 
@@ -110,11 +112,11 @@ impl<D: Device> Communicator<D> {
     }
 
     pub fn roster(&self) -> Roster {
-        self.registry.mesh.roster()
+        self.registry.peers.roster()
     }
 
     pub fn config(&self) -> &Config {
-        self.registry.config()
+        self.registry.peers.team.config()
     }
 
     /// Finds the mistakes in a call without making it.

@@ -1,6 +1,9 @@
 //! What a backend provides. It executes schedules and knows no algorithm.
 //!
-//! Each rank has an *inbox*: memory that all its peers map, and that holds the FIFOs to it.
+//! Each rank has an *inbox*: memory that the ranks of its island map, and that holds the FIFOs to it. The other ranks
+//! reach it through pipes. There, a message's parts lie as far apart as its tile is long, rounded up to 16 bytes, and
+//! a message of several parts is that long for each. Its label has the call's fingerprint and, for a collective,
+//! `0x9e37_79b1` times the number of collectives before it added to that.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -8,7 +11,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::schedule::{Binding, Plan};
-use crate::{Fault, Footprint, Reduction, Result, Roster, Scalar, Shape, Team, Tuning};
+use crate::{Error, Fault, Footprint, Peers, Reduction, Result, Scalar, Shape, Tuning};
 
 /// How many translation tables an executor has. Table 0 is all zeros.
 pub const TRANSLATION_TABLES: usize = 1024;
@@ -16,13 +19,16 @@ pub const TRANSLATION_TABLES: usize = 1024;
 pub trait Device: Clone + Send + Sync + 'static {
     type Executor: Executor;
 
+    /// Whether its executors get each inbox from [`Peers::inbox`], rather than all in [`Executor::connect`].
+    const CONNECTS_ON_FIRST_USE: bool;
+
     fn card(&self) -> Card;
 
-    /// Where inboxes can be, best first. The first that works for all ranks is used.
+    /// Where inboxes can be, best first. The first that works for all ranks of an island is used.
     fn placements(&self) -> &'static [Placement];
 
-    /// Makes this rank's inbox. It must outlast the peers' use of it, whose end `roster` shows.
-    fn executor(&self, team: &Team, placement: Placement, roster: Roster) -> Result<(Self::Executor, Export)>;
+    /// Makes this rank's inbox. It must outlast the peers' use of it, whose end their roster shows.
+    fn executor(&self, peers: &Arc<Peers>, placement: Placement) -> Result<(Self::Executor, Export)>;
 
     /// Checks that this device can use a buffer.
     fn locate(&self, address: usize, bytes: usize) -> Result<Located>;
@@ -37,18 +43,26 @@ pub trait Device: Clone + Send + Sync + 'static {
 pub trait Executor: Send + Sized + 'static {
     type Control: Control;
 
-    /// Maps the inboxes, which are in rank order, and writes `probe` into this rank's word in each.
-    fn connect(&mut self, inboxes: Vec<Export>, probe: u64) -> Result<()>;
+    /// Maps the inboxes of the island's other ranks, and writes `probe` into this rank's word in each.
+    fn connect(&mut self, _inboxes: Vec<(usize, Export)>, _probe: u64) -> Result<()> {
+        Ok(())
+    }
 
-    /// What each rank's probe left in this rank's inbox.
-    fn probes(&self) -> Result<Vec<u64>>;
+    /// By rank, what the probes left in this rank's inbox.
+    fn probes(&self) -> Result<Vec<u64>> {
+        Ok(Vec::new())
+    }
 
+    /// What suits it.
     fn tuning(&self) -> Tuning;
+
+    /// What all ranks will use, which is within that.
+    fn agree(&mut self, tuning: &Tuning);
 
     fn control(&self) -> Arc<Self::Control>;
 
-    /// Returns the number by which a [`Task`] names the plan.
-    fn load(&mut self, plan: &Plan) -> Result<usize>;
+    /// Makes the channels that the plan needs, and returns the number by which a [`Task`] names it.
+    fn load(&mut self, plan: &Plan, is_transfer: bool) -> Result<usize>;
 
     /// Runs each track's works in order, and all tracks of all rows side by side. A CPU returns when they are done, a GPU when they
     /// are in their streams. Rows come sorted by communicator, in the same order in every process.
@@ -87,7 +101,7 @@ pub struct Card {
     pub processors: Vec<u64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, Serialize, Deserialize)]
 pub enum Placement {
     #[strum(to_string = "device memory")]
     Device,
@@ -105,6 +119,13 @@ pub struct Export {
     /// Travels beside the message.
     #[serde(skip)]
     pub file: Option<OwnedFd>,
+}
+
+impl Export {
+    pub fn duplicate(&self) -> Result<Self> {
+        let file = self.file.as_ref().map(OwnedFd::try_clone).transpose().map_err(Error::system("share memory"))?;
+        Ok(Self { token: self.token.clone(), file, ..*self })
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

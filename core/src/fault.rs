@@ -1,4 +1,4 @@
-use crate::Error;
+use crate::{Error, MAX_RANKS};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
@@ -8,6 +8,8 @@ pub enum FaultKind {
     PeerDeparted,
     /// Two launches on one communicator ran at once.
     Overlap,
+    /// A pipe has failed, though its other end may be well.
+    Link,
 }
 
 /// Why a communicator has stopped. It fits one nonzero word, which whoever finds it writes into every rank's inbox.
@@ -21,14 +23,14 @@ pub struct Fault {
 
 impl Fault {
     pub fn to_word(self) -> u32 {
-        u32::from_le_bytes([self.kind as u8, self.rank as u8, self.peer as u8, 0])
+        self.kind as u32 | (self.rank as u32) << 8 | (self.peer as u32) << 20
     }
 
     #[inline]
     pub fn from_word(word: u32) -> Option<Self> {
-        let [kind, rank, peer, _] = word.to_le_bytes();
-        let kinds = [FaultKind::Aborted, FaultKind::Mismatch, FaultKind::PeerDeparted, FaultKind::Overlap];
-        Some(Self { kind: *kinds.get(usize::from(kind).checked_sub(1)?)?, rank: rank.into(), peer: peer.into() })
+        let (kind, rank, peer) = (word as u8, (word >> 8) as usize % MAX_RANKS, (word >> 20) as usize);
+        let kinds = [FaultKind::Aborted, FaultKind::Mismatch, FaultKind::PeerDeparted, FaultKind::Overlap, FaultKind::Link];
+        Some(Self { kind: *kinds.get(usize::from(kind).checked_sub(1)?)?, rank, peer })
     }
 
     /// The error as rank `reader` should see it.
@@ -40,6 +42,7 @@ impl Fault {
             FaultKind::Aborted => Error::PeerAborted { rank },
             FaultKind::Mismatch => Error::Mismatch { rank: rank.min(peer), peer: rank.max(peer) },
             FaultKind::PeerDeparted => Error::PeerDeparted { rank: peer },
+            FaultKind::Link => Error::Connection(format!("the link from rank {rank} to rank {peer} has failed")),
             FaultKind::Overlap => Error::InvalidUsage(format!(
                 "on rank {rank}, a graph ran at the same time as other work of its communicator; order their streams"
             )),

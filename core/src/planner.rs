@@ -130,7 +130,7 @@ impl Planner {
                 log::debug!("rank {}: loading {choice:?}", self.rank);
                 let plan = algorithms::plan(choice, self.rank, self.ranks);
                 *entry.insert(Loaded {
-                    program: executor.load(&plan)?,
+                    program: executor.load(&plan, choice.collective.is_transfer())?,
                     lanes: plan.staged.lanes.len(),
                     staged_chunks: plan.staged.chunks,
                     direct_chunks: plan.direct.map(|direct| direct.chunks),

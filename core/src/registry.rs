@@ -1,29 +1,17 @@
 //! Buffers that the peers in other processes have mapped, so that direct schedules can use them.
 
-use std::collections::HashMap;
 use std::ops::Range;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::sync::{Arc, Weak};
 
-use anyccl_net::{Handler, Mesh};
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
-use crate::device::{Control, Device, Export, Located, Mapping, TRANSLATION_TABLES};
-use crate::{Config, Error, Result, Team};
-
-#[derive(Serialize, Deserialize)]
-enum Request {
-    Map { table: u16, export: Export },
-    Unmap { table: u16 },
-}
-
-/// The address of the mapping, or why there is none.
-type Answer = std::result::Result<u64, String>;
+use crate::agent::Request;
+use crate::device::{Control, Device, Located, TRANSLATION_TABLES};
+use crate::{Peers, Result};
 
 pub struct Registry {
-    pub mesh: Mesh,
-    team: Team,
+    pub peers: Arc<Peers>,
     one_process: bool,
     /// Whether any call would use a mapping of a buffer.
     shares_buffers: bool,
@@ -32,20 +20,15 @@ pub struct Registry {
 }
 
 impl Registry {
-    pub fn new(mesh: Mesh, team: Team, is_direct: bool) -> Self {
-        let one_process = team.is_one_process();
+    pub fn new(peers: Arc<Peers>, is_direct: bool) -> Self {
+        let one_process = peers.team.is_one_process();
         // Table 0 stays taken: it serves ranks of one process, whose addresses need no translation.
         Self {
-            mesh,
             one_process,
             shares_buffers: is_direct && !one_process,
-            team,
+            peers,
             ranges: Mutex::new(vec![Some(0..0)]),
         }
-    }
-
-    pub fn config(&self) -> &Config {
-        self.team.config()
     }
 
     /// The table by which all peers reach a buffer.
@@ -76,12 +59,12 @@ impl Registry {
 
         let (base, file) = (export.address, export.file.take());
         let request = Request::Map { table, export };
-        let mut offsets = vec![0; self.team.ranks()];
+        let mut offsets = vec![0; self.peers.team.ranks()];
         for peer in self.distant_peers() {
-            match self.ask(peer, &request, file.as_ref().map(AsFd::as_fd)) {
-                Ok(mapped) => offsets[peer] = mapped.wrapping_sub(base),
+            match self.peers.ask(peer, &request, file.as_ref().map(AsFd::as_fd)) {
+                Ok(mapped) => offsets[peer] = mapped.address.wrapping_sub(base),
                 Err(error) => {
-                    log::info!("rank {peer} cannot map a buffer of rank {}, which is copied: {error}", self.team.rank);
+                    log::info!("rank {peer} cannot map a buffer of rank {}, which is copied: {error}", self.peers.team.rank);
                     return Ok(Registration(None));
                 }
             }
@@ -105,19 +88,13 @@ impl Registry {
         self.ranges.lock()[usize::from(table)] = Some(0..0);
         for peer in self.distant_peers() {
             // A peer that has gone has no mapping left.
-            let _ = self.ask(peer, &Request::Unmap { table }, None);
+            let _ = self.peers.ask(peer, &Request::Unmap { table }, None);
         }
         self.ranges.lock()[usize::from(table)] = None;
     }
 
     fn distant_peers(&self) -> impl Iterator<Item = usize> {
-        self.team.peers().filter(|&peer| !self.team.shares_process(peer))
-    }
-
-    fn ask(&self, peer: usize, request: &Request, file: Option<BorrowedFd<'_>>) -> Result<u64> {
-        let body = postcard::to_stdvec(request).map_err(anyccl_net::Error::from)?;
-        let answer = postcard::from_bytes::<Answer>(&self.mesh.request(peer, body, file)?);
-        answer.map_err(anyccl_net::Error::from)?.map_err(Error::Connection)
+        self.peers.team.neighbours().filter(|&peer| !self.peers.team.shares_process(peer))
     }
 }
 
@@ -146,49 +123,5 @@ impl Drop for Registration {
         {
             registry.release_table(*table);
         }
-    }
-}
-
-/// The peers' buffers, by rank and table.
-type Mappings = HashMap<(usize, u16), Arc<dyn Mapping>>;
-
-/// This rank's side of its peers' registrations and departures.
-pub struct Agent<D, C> {
-    device: D,
-    control: Arc<C>,
-    mappings: Mutex<Mappings>,
-}
-
-impl<D, C> Agent<D, C> {
-    pub fn new(device: D, control: Arc<C>) -> Self {
-        Self { device, control, mappings: Mutex::default() }
-    }
-}
-
-impl<D: Device, C: Control> Agent<D, C> {
-    fn answer(&self, peer: usize, body: &[u8], file: Option<OwnedFd>) -> Result<u64> {
-        match postcard::from_bytes(body).map_err(anyccl_net::Error::from)? {
-            Request::Map { table, export } => {
-                let mapping = self.device.import(Export { file, ..export })?;
-                let address = mapping.address();
-                self.mappings.lock().insert((peer, table), mapping);
-                Ok(address)
-            }
-            Request::Unmap { table } => {
-                let mapping = self.mappings.lock().remove(&(peer, table));
-                Ok(mapping.map_or(0, |mapping| mapping.address()))
-            }
-        }
-    }
-}
-
-impl<D: Device, C: Control> Handler for Agent<D, C> {
-    fn departed(&self, peer: usize) {
-        self.control.peer_departed(peer);
-    }
-
-    fn request(&self, peer: usize, body: &[u8], file: Option<OwnedFd>) -> Vec<u8> {
-        let answer: Answer = self.answer(peer, body, file).map_err(|error| error.to_string());
-        postcard::to_stdvec(&answer).unwrap_or_default()
     }
 }

@@ -1,13 +1,15 @@
 //! How ranks meet, agree, and connect their inboxes.
 
 use std::hash::{BuildHasher, RandomState};
-use std::os::fd::AsFd;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use anyccl_net::Mesh;
+use anyccl_transport::Transport;
+use serde::{Deserialize, Serialize};
 
-use crate::device::{Device, Executor, Export, Placement};
-use crate::{Config, Error, MAX_RANKS, Member, Result, Seat, Team, UniqueId};
+use crate::agent::{Agent, Request};
+use crate::device::{Device, Executor, Placement};
+use crate::{Config, Error, Islands, MAX_RANKS, Member, Peers, Result, Seat, Team, Tuning, UniqueId};
 
 /// Process ids alone repeat across containers, and a random number alone is inherited by a fork.
 fn process_identity() -> u128 {
@@ -28,95 +30,130 @@ impl Seat {
     }
 }
 
-pub fn meet(device: &impl Device, seat: Seat, config: &Config, give_up: &dyn Fn() -> bool) -> Result<(Mesh, Team)> {
+pub fn meet(device: &impl Device, seat: Seat, config: &Config, give_up: &dyn Fn() -> bool) -> Result<Peers> {
     let Seat { id, rank, ranks } = seat;
-    let mesh = Mesh::join(id, rank, ranks, config.init_timeout)?;
-    let own = Member { card: device.card(), process: process_identity(), config: config.clone() };
-    let members: Vec<Member> =
-        mesh.exchange_unless(&own, None, give_up)?.into_iter().map(|(member, _)| member).collect();
-    for (peer, member) in members.iter().enumerate() {
-        let (theirs, ours) = (&member.card.backend, &own.card.backend);
-        if theirs != ours {
-            return Err(Error::InvalidUsage(format!(
-                "rank {peer} uses the {theirs} backend and rank {rank} the {ours} backend; all ranks need the same"
-            )));
-        }
-        if !member.config.agrees_with(config) {
-            return Err(Error::InvalidUsage(format!(
-                "ranks {peer} and {rank} differ in their algorithms, protocols, reproducibility, zero copy, \
-                 NCCL_P2P_DISABLE, NCCL_BUFFSIZE or numbers of CTAs"
-            )));
-        }
+    let mesh = Mesh::join(id.0, rank, ranks, &config.network.control_options(), config.init_timeout, give_up)?;
+    let is_allowed = |placement: &Placement| match placement {
+        Placement::Device => !config.p2p_disabled,
+        Placement::Host => !config.network.shm_disabled,
+    };
+    let placements = device.placements().iter().copied().filter(is_allowed).collect();
+    let own = Member { card: device.card(), process: process_identity(), placements, config: config.clone() };
+    let members: Vec<Member> = mesh.exchange_unless(&own, give_up)?;
+    if let Some(peer) = members.iter().position(|member| !member.config.agrees_with(config)) {
+        return Err(Error::InvalidUsage(format!(
+            "ranks {peer} and {rank} differ in their algorithms, protocols, reproducibility, zero copy, \
+             NCCL_P2P_DISABLE, NCCL_BUFFSIZE or numbers of CTAs"
+        )));
     }
-    Ok((mesh, Team { name: id.name(), rank, members }))
+
+    let hosts: Vec<_> = (0..ranks).map(|rank| mesh.host_of(rank)).collect();
+    let islands = Islands::new(members.iter().enumerate().map(|(rank, Member { card, placements, .. })| {
+        (hosts[rank], &card.backend, placements, placements.is_empty().then_some(rank))
+    }));
+    let team = Team { name: id.0.name(), rank, members, hosts, islands, config: config.clone() };
+    let transport = if team.islands.is_one() { None } else { Some(find_transports(&mesh, &team)?) };
+    Ok(Peers { team, mesh, inboxes: Arc::default(), transport })
 }
 
-/// The outer error ends the set-up. The inner one is known to all ranks, which go on to the next placement.
-type Attempt<T> = Result<Result<T>>;
-
-/// Tries each placement with known data, until one works between all ranks. `serve` is called before any peer can
-/// think that this rank is ready.
-pub fn connect<D: Device>(
-    device: &D,
-    mesh: &Mesh,
-    team: &Team,
-    serve: impl Fn(&Mesh, &D::Executor),
-) -> Result<D::Executor> {
-    let (&last, preferred) = device.placements().split_last().expect("a device has a placement");
-    for &placement in preferred.iter().filter(|&&it| it != Placement::Device || !team.config().p2p_disabled) {
-        match attempt(device, mesh, team, placement, &serve)? {
-            Ok(executor) => return Ok(executor),
-            Err(error) if team.rank == 0 => log::warn!("cannot connect through {placement}, falling back: {error}"),
-            Err(_) => {}
-        }
-    }
-    attempt(device, mesh, team, last, &serve)?
+fn find_transports(mesh: &Mesh, team: &Team) -> Result<(Transport, Vec<anyccl_transport::Card>)> {
+    let has_remote_peers = !(0..team.ranks()).all(|peer| team.shares_host(peer));
+    let transport = Transport::new(&team.config().network.transport_options(), has_remote_peers);
+    let transport = transport.map_err(|error| error.to_string());
+    let cards = mesh.exchange(&transport.as_ref().map(Transport::card).map_err(String::clone))?;
+    let cards = cards.into_iter().enumerate().map(|(rank, card)| card.map_err(|cause| on_rank(rank, &cause)));
+    let cards = cards.collect::<Result<_>>()?;
+    Ok((transport.map_err(Error::Connection)?, cards))
 }
 
-fn attempt<D: Device>(
-    device: &D,
-    mesh: &Mesh,
-    team: &Team,
-    placement: Placement,
-    serve: impl Fn(&Mesh, &D::Executor),
-) -> Attempt<D::Executor> {
-    let made = device.executor(team, placement, mesh.roster());
-    let offer = made.as_ref().map(|(_, inbox)| inbox);
-    let file = offer.ok().and_then(|inbox| inbox.file.as_ref()).map(AsFd::as_fd);
-    let described = offer.map(|inbox| Export { token: inbox.token.clone(), file: None, ..*inbox });
-    let offers = mesh.exchange(&described.map_err(Error::to_string), file)?;
-    let (mut executor, own) = match made {
-        Ok(made) => made,
-        Err(error) => return Ok(Err(error)),
-    };
-    let mut inboxes = match all_good(offers.into_iter().map(|(offer, file)| Ok(Export { file, ..offer? }))) {
-        Ok(inboxes) => inboxes,
-        Err(error) => return Ok(Err(error)),
-    };
-    inboxes[team.rank] = own;
+fn on_rank(rank: usize, cause: &str) -> Error {
+    Error::Connection(format!("on rank {rank}: {cause}"))
+}
 
-    let probe_of = |rank: usize| (team.name as u64 | 1) ^ (rank as u64) << 8;
-    if let Err(error) = agree(mesh, executor.connect(inboxes, probe_of(team.rank)))? {
-        return Ok(Err(error));
-    }
-    let arrived =
-        executor.probes().and_then(|probes| match team.peers().find(|&peer| probes[peer] != probe_of(peer)) {
-            Some(peer) => Err(Error::Connection(format!("what rank {peer} wrote to this rank's {placement} was lost"))),
-            None => Ok(()),
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Make,
+    Connect,
+    Check,
+}
+
+/// What each rank tells all others after each stage.
+#[derive(Serialize, Deserialize)]
+enum Report {
+    Ready(Tuning),
+    Going,
+    Failed { cause: String, has_fallback: bool },
+}
+
+/// Each island tries its placements with known data, until one works between all its ranks. The islands go in step.
+pub fn connect<D: Device>(device: &D, peers: &Arc<Peers>) -> Result<(D::Executor, Tuning)> {
+    let (team, own) = (&peers.team, &peers.team.members[peers.team.rank]);
+    let mut placements = if own.placements.is_empty() { &device.placements()[..1] } else { &own.placements[..] };
+    let (mut stage, mut executor) = (Some(Stage::Make), None);
+    loop {
+        let outcome = stage.map_or(Ok(None), |stage| carry_out(stage, device, peers, placements[0], &mut executor));
+        let report = match (&outcome, &executor) {
+            (Err(error), _) => Report::Failed { cause: error.to_string(), has_fallback: placements.len() > 1 },
+            (Ok(None), Some(executor)) => Report::Ready(executor.tuning()),
+            (Ok(_), _) => Report::Going,
+        };
+        let reports = peers.mesh.exchange(&report)?;
+        let mut failures = reports.iter().enumerate().filter_map(|(rank, report)| match report {
+            Report::Failed { cause, has_fallback } => Some((rank, cause, *has_fallback)),
+            _ => None,
         });
-    serve(mesh, &executor);
-    Ok(agree(mesh, arrived)?.map(|()| executor))
+        if let Some((rank, cause, _)) = failures.clone().find(|(.., has_fallback)| !has_fallback) {
+            return Err(outcome.err().unwrap_or_else(|| on_rank(rank, cause)));
+        }
+        if let Some((rank, cause, _)) = failures.find(|&(rank, ..)| team.shares_island(rank)) {
+            if team.islands.position(team.rank) == 0 {
+                log::warn!("cannot connect through {}, falling back: {}", placements[0], on_rank(rank, cause));
+            }
+            (stage, executor, placements) = (Some(Stage::Make), None, &placements[1..]);
+            continue;
+        }
+        stage = outcome?;
+        let tunings = reports.iter().map(|report| if let Report::Ready(tuning) = report { Some(*tuning) } else { None });
+        if let Some(tunings) = tunings.collect::<Option<Vec<_>>>()
+            && let Some(mut executor) = executor.take()
+        {
+            if !D::CONNECTS_ON_FIRST_USE {
+                peers.inboxes.lock().own = None;
+            }
+            let tuning = Tuning::common(&tunings, &team.islands);
+            executor.agree(&tuning);
+            return Ok((executor, tuning));
+        }
+    }
 }
 
-/// Succeeds only if `outcome` is good on every rank.
-fn agree(mesh: &Mesh, outcome: Result<()>) -> Attempt<()> {
-    let outcomes = mesh.exchange(&outcome.as_ref().copied().map_err(Error::to_string), None)?;
-    Ok(outcome.and_then(|()| all_good(outcomes.into_iter().map(|(outcome, _)| outcome)).map(drop)))
-}
-
-fn all_good<T>(outcomes: impl Iterator<Item = std::result::Result<T, String>>) -> Result<Vec<T>> {
-    let name = |(rank, outcome): (usize, std::result::Result<T, String>)| {
-        outcome.map_err(|cause| Error::Connection(format!("on rank {rank}: {cause}")))
-    };
-    outcomes.enumerate().map(name).collect()
+/// Returns the next stage.
+fn carry_out<D: Device>(
+    stage: Stage,
+    device: &D,
+    peers: &Arc<Peers>,
+    placement: Placement,
+    executor: &mut Option<D::Executor>,
+) -> Result<Option<Stage>> {
+    let team = &peers.team;
+    let probe_of = |rank: usize| (team.name as u64 | 1) ^ (rank as u64) << 8;
+    match (stage, executor.as_mut()) {
+        (Stage::Connect, Some(executor)) => {
+            let inboxes = team.neighbours().map(|peer| Ok((peer, peers.ask(peer, &Request::Inbox, None)?)));
+            executor.connect(inboxes.collect::<Result<_>>()?, probe_of(team.rank))?;
+            Ok(Some(Stage::Check))
+        }
+        (Stage::Check, Some(executor)) => {
+            let probes = executor.probes()?;
+            let lost = |peer| Error::Connection(format!("what rank {peer} wrote to this rank's {placement} was lost"));
+            team.neighbours().find(|&peer| probes[peer] != probe_of(peer)).map_or(Ok(None), |peer| Err(lost(peer)))
+        }
+        _ => {
+            let (made, inbox) = device.executor(peers, placement)?;
+            peers.inboxes.lock().own = Some(inbox);
+            peers.mesh.serve(Arc::new(Agent::new(device.clone(), made.control(), peers.inboxes.clone())));
+            *executor = Some(made);
+            Ok((!D::CONNECTS_ON_FIRST_USE).then_some(Stage::Connect))
+        }
+    }
 }

@@ -1,9 +1,10 @@
 use serde::{Deserialize, Serialize};
 
-use crate::Config;
-use crate::device::Card;
+use crate::device::{Card, Placement};
+use crate::{Config, Islands};
 
-pub const MAX_RANKS: usize = 64;
+/// As many as a [`Fault`](crate::Fault) can name.
+pub const MAX_RANKS: usize = 4096;
 
 /// What each rank tells all others when it joins.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -11,6 +12,8 @@ pub struct Member {
     pub card: Card,
     /// Equal for the ranks of one process.
     pub process: u128,
+    /// Where its settings let its inbox be for others, best first. With none, it is an island of its own.
+    pub placements: Vec<Placement>,
     pub config: Config,
 }
 
@@ -21,6 +24,10 @@ pub struct Team {
     pub name: u128,
     pub rank: usize,
     pub members: Vec<Member>,
+    /// By rank: equal for the ranks of one machine.
+    pub hosts: Vec<usize>,
+    pub islands: Islands,
+    pub(crate) config: Config,
 }
 
 impl Team {
@@ -28,21 +35,30 @@ impl Team {
         self.members.len()
     }
 
-    /// What all ranks agree on is in every rank's.
+    /// This rank's.
     pub fn config(&self) -> &Config {
-        &self.members[self.rank].config
+        &self.config
     }
 
-    pub fn peers(&self) -> impl Iterator<Item = usize> + use<> {
-        let rank = self.rank;
-        (0..self.ranks()).filter(move |&peer| peer != rank)
+    /// The other ranks of this rank's island.
+    pub fn neighbours(&self) -> impl Iterator<Item = usize> {
+        self.islands.around(self.rank).iter().copied().filter(|&peer| peer != self.rank)
+    }
+
+    pub fn shares_island(&self, peer: usize) -> bool {
+        self.islands.of(peer) == self.islands.of(self.rank)
+    }
+
+    pub fn shares_host(&self, peer: usize) -> bool {
+        self.hosts[peer] == self.hosts[self.rank]
     }
 
     pub fn shares_process(&self, peer: usize) -> bool {
         self.members[peer].process == self.members[self.rank].process
     }
 
+    /// Whether this rank's island is.
     pub fn is_one_process(&self) -> bool {
-        self.peers().all(|peer| self.shares_process(peer))
+        self.neighbours().all(|peer| self.shares_process(peer))
     }
 }

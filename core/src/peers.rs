@@ -1,0 +1,90 @@
+//! How an executor gets its channels, when it first needs them. None needs the peer's own thread.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+
+use anyccl_net::Mesh;
+use anyccl_transport::{Pipe, Transport};
+use parking_lot::Mutex;
+
+use crate::agent::{Answer, Inboxes, Request};
+use crate::device::{Device, Export, Mapping};
+use crate::{Error, Fault, FaultKind, Result, Roster, Team};
+
+/// Dropping it tells the peers that this rank has left.
+pub struct Peers {
+    pub team: Team,
+    pub(crate) mesh: Mesh,
+    pub(crate) inboxes: Arc<Mutex<Inboxes>>,
+    /// With each rank's card. `None` in a communicator of one island.
+    pub(crate) transport: Option<(Transport, Vec<anyccl_transport::Card>)>,
+}
+
+impl Peers {
+    pub fn roster(&self) -> Roster {
+        self.mesh.roster()
+    }
+
+    /// Maps the inbox of a rank of this island, and has that rank map this one's.
+    pub fn inbox(&self, device: &impl Device, peer: usize) -> Result<Arc<dyn Mapping>> {
+        let known = || self.inboxes.lock().swapped.get(&peer).cloned();
+        if let Some(mapping) = known() {
+            return Ok(mapping);
+        }
+        let mut own = self.inboxes.lock().own()?;
+        let file = own.file.take();
+        match self.ask(peer, &Request::SwapInboxes(own), file.as_ref().map(AsFd::as_fd)) {
+            Ok(theirs) => self.inboxes.lock().adopt(device, peer, theirs),
+            // It may have asked, done its part and left just now.
+            Err(error) => known().ok_or(error),
+        }
+    }
+
+    /// This rank's end of a channel to a rank of another island. Each end opens it once.
+    pub fn pipe(&self, peer: usize, channel: Channel) -> Result<Box<dyn Pipe>> {
+        let (transport, cards) = self.transport.as_ref().expect("the peer is on another island");
+        let tag = match channel {
+            Channel::Collectives(number) => 2 * number,
+            Channel::Transfers(number) => 2 * number + 1,
+        };
+        let socket = Box::new(self.mesh.socket(peer, tag as u32)?);
+        let pipe = transport.open(socket, &cards[peer], self.team.shares_host(peer), self.team.rank < peer);
+        pipe.map_err(|error| Error::Connection(format!("cannot connect to rank {peer}: {error}")))
+    }
+
+    /// What a pipe's error means for the communicator.
+    #[cold]
+    pub fn fault_of(&self, peer: usize, error: &anyccl_transport::Error) -> Fault {
+        let rank = self.team.rank;
+        let kind = match error {
+            anyccl_transport::Error::Closed => FaultKind::PeerDeparted,
+            anyccl_transport::Error::TooLong { .. } => FaultKind::Mismatch,
+            other => {
+                log::warn!("rank {rank}: the link to rank {peer} has failed: {other}");
+                FaultKind::Link
+            }
+        };
+        Fault { kind, rank, peer }
+    }
+
+    /// Tells all peers that this rank will do no more, so that none waits for it. May be repeated.
+    pub fn withdraw(&self) {
+        if let Err(error) = self.mesh.withdraw() {
+            log::warn!("rank {}: could not tell its peers that it has stopped: {error}", self.team.rank);
+        }
+    }
+
+    pub(crate) fn ask(&self, peer: usize, request: &Request, file: Option<BorrowedFd<'_>>) -> Result<Export> {
+        let body = postcard::to_stdvec(request).map_err(anyccl_net::Error::from)?;
+        let (answer, file) = self.mesh.request(peer, body, file)?;
+        let answer = postcard::from_bytes::<Answer>(&answer).map_err(anyccl_net::Error::from)?;
+        Ok(Export { file, ..answer.map_err(|cause| Error::Connection(format!("on rank {peer}: {cause}")))? })
+    }
+}
+
+/// Replica `r` of lane `l` has the number `r * lanes + l`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Channel {
+    Collectives(usize),
+    Transfers(usize),
+}
