@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use anyccl_core::device::{Card, Device, Export, Located, Mapping, Placement};
-use anyccl_core::{Result, Roster, SharedMemory, Team};
+use anyccl_core::{Peers, Result, SharedMemory};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 use crate::allocation;
@@ -14,6 +14,8 @@ pub struct Host;
 impl Device for Host {
     type Executor = HostExecutor;
 
+    const CONNECTS_ON_FIRST_USE: bool = true;
+
     fn card(&self) -> Card {
         let allowed = sched_getaffinity(None).unwrap_or_default();
         let word = |word: usize| (0..64).map(|bit| u64::from(allowed.is_set(64 * word + bit)) << bit).sum();
@@ -24,8 +26,8 @@ impl Device for Host {
         &[Placement::Host]
     }
 
-    fn executor(&self, team: &Team, _: Placement, _: Roster) -> Result<(HostExecutor, Export)> {
-        HostExecutor::new(team)
+    fn executor(&self, peers: &Arc<Peers>, _: Placement) -> Result<(HostExecutor, Export)> {
+        HostExecutor::new(peers)
     }
 
     #[inline]

@@ -1,11 +1,13 @@
 //! The layout of a CPU rank's inbox, and what other threads do to it.
 
+use std::collections::HashSet;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use anyccl_core::device::Control;
-use anyccl_core::{Fault, FaultKind, MAX_RANKS, Result, SharedMemory};
-use parking_lot::RwLock;
+use anyccl_core::device::{Control, Mapping};
+use anyccl_core::{Fault, FaultKind, Islands, Result, Team};
+use parking_lot::{Mutex, RwLock};
 
 use crate::gate::Gate;
 use crate::link::{DEPTH, Lines};
@@ -21,9 +23,8 @@ pub const CHANNELS: usize = LANES + 1;
 pub struct Head {
     pub gate: Gate,
     pub doorbell: Padded<Doorbell>,
-    /// A bit for each rank that has left.
+    /// A bit for each position in the island whose rank has left.
     departed: Padded<AtomicU64>,
-    pub probes: [AtomicU64; MAX_RANKS],
 }
 
 impl Head {
@@ -42,7 +43,7 @@ impl Head {
     }
 }
 
-/// The same on all ranks. A [`Head`], then [`Lines`] and `DEPTH` slots for each channel and peer.
+/// The same on all ranks of an island, which it numbers by position. A [`Head`], then [`Lines`] and `DEPTH` slots for each channel and peer.
 #[derive(Clone, Copy)]
 pub struct Layout {
     ranks: usize,
@@ -55,16 +56,11 @@ impl Layout {
     /// Two slots and a tile of the buffer then stay in a core's second-level cache.
     const MAX_SLOT_BYTES: usize = 128 << 10;
     /// What the most ranks get, so every schedule fits it.
-    const MIN_SLOT_BYTES: usize = Self::SLOT_BUDGET / (MAX_RANKS * DEPTH);
+    const MIN_SLOT_BYTES: usize = Self::SLOT_BUDGET / (Islands::MOST_RANKS * DEPTH);
 
     pub fn new(ranks: usize, fifo_bytes: Option<usize>) -> Self {
         let affordable = (Self::SLOT_BUDGET / ranks).min(fifo_bytes.unwrap_or(usize::MAX)) / DEPTH / 4096 * 4096;
         Self { ranks, slot_bytes: affordable.clamp(Self::MIN_SLOT_BYTES, Self::MAX_SLOT_BYTES) }
-    }
-
-    /// Of each lane.
-    pub fn scratch_bytes(&self) -> usize {
-        2 * self.slot_bytes
     }
 
     fn link(&self, channel: usize, peer: usize) -> usize {
@@ -88,41 +84,62 @@ impl Layout {
 
 /// A mapping of some rank's inbox.
 pub struct Inbox {
-    memory: SharedMemory,
-    layout: Layout,
+    start: *mut u8,
+    pub layout: Layout,
+    _mapping: Arc<dyn Mapping>,
 }
 
+// SAFETY: the pointer is to shared memory, which no thread owns.
+unsafe impl Send for Inbox {}
+// SAFETY: likewise.
+unsafe impl Sync for Inbox {}
+
 impl Inbox {
-    pub fn new(memory: SharedMemory, layout: Layout) -> Self {
-        assert!(memory.bytes() >= layout.bytes());
-        Self { memory, layout }
+    /// # Safety
+    /// The mapping must have the layout's bytes, which start as zeros.
+    pub unsafe fn new(mapping: Arc<dyn Mapping>, layout: Layout) -> Self {
+        Self { start: mapping.address() as *mut u8, layout, _mapping: mapping }
+    }
+
+    pub fn count_from(&self, first: u32) {
+        for (channel, peer) in (0..CHANNELS).flat_map(|channel| (0..self.layout.ranks).map(move |peer| (channel, peer))) {
+            // SAFETY: they are within the mapping, and valid as zeros.
+            unsafe { &*self.lines(channel, peer) }.count_from(first.into());
+        }
     }
 
     #[inline]
     pub fn head(&self) -> &Head {
         // SAFETY: the mapping is large enough and page-aligned, and a head is all atomics, valid as zeros.
-        unsafe { &*self.memory.pointer().cast() }
+        unsafe { &*self.start.cast() }
     }
 
     pub fn lines(&self, channel: usize, peer: usize) -> *const Lines {
-        self.memory.pointer().wrapping_add(self.layout.lines_at(self.layout.link(channel, peer))).cast()
+        self.start.wrapping_add(self.layout.lines_at(self.layout.link(channel, peer))).cast()
     }
 
     pub fn slot(&self, channel: usize, peer: usize, slot: usize) -> *mut u8 {
-        self.memory.pointer().wrapping_add(self.layout.slot_at(self.layout.link(channel, peer), slot))
+        self.start.wrapping_add(self.layout.slot_at(self.layout.link(channel, peer), slot))
     }
 }
 
 pub struct HostControl {
     pub inbox: Inbox,
     rank: usize,
+    island: Vec<usize>,
+    departed_afar: Mutex<HashSet<usize>>,
     /// By table and peer.
     translations: RwLock<Vec<Vec<u64>>>,
 }
 
 impl HostControl {
-    pub fn new(inbox: Inbox, rank: usize) -> Self {
-        Self { inbox, rank, translations: RwLock::default() }
+    pub fn new(inbox: Inbox, team: &Team) -> Self {
+        let (rank, island) = (team.rank, team.islands.around(team.rank).to_vec());
+        Self { inbox, rank, island, departed_afar: Mutex::default(), translations: RwLock::default() }
+    }
+
+    pub fn has_departed_afar(&self, peer: usize) -> bool {
+        self.departed_afar.lock().contains(&peer)
     }
 
     /// A buffer's address for `peer`.
@@ -139,7 +156,10 @@ impl Control for HostControl {
 
     fn peer_departed(&self, peer: usize) {
         let head = self.inbox.head();
-        head.departed.0.fetch_or(1 << peer, Release);
+        match self.island.binary_search(&peer) {
+            Ok(position) => _ = head.departed.0.fetch_or(1 << position, Release),
+            Err(_) => _ = self.departed_afar.lock().insert(peer),
+        }
         head.doorbell.0.ring();
     }
 

@@ -1,9 +1,13 @@
 //! The CPU backend: shared memory between the ranks of one machine, and SIMD folds.
 
 mod allocation;
+mod channel;
+mod compile;
 mod device;
 mod drive;
 mod executor;
+mod far;
+mod far_lane;
 mod gate;
 mod inbox;
 mod lane;

@@ -38,6 +38,13 @@ pub struct Lines {
     receipts: [Padded<AtomicU64>; 2],
 }
 
+impl Lines {
+    /// Before either end uses them. Zeros could otherwise pass for the stamp of a message that has yet to come.
+    pub fn count_from(&self, first: u64) {
+        self.notices.iter().flat_map(|ends| &ends.0).for_each(|notice| notice.stamp.store(first & NUMBER_MASK, Relaxed));
+    }
+}
+
 /// How many messages an end has consumed, above the slots that it gave for the last `DEPTH`, the latest lowest.
 #[derive(Clone, Copy)]
 struct Receipt(u64);
@@ -112,6 +119,7 @@ pub struct Link {
     slots: [*mut u8; 2 * DEPTH],
     /// The slots of the last two messages sent that had data, the latest last.
     written: [*mut u8; 2],
+    /// Its position in the island.
     pub peer: usize,
 }
 
@@ -122,7 +130,7 @@ impl Link {
     /// `doorbell` is the peer's. The lower rank's `slots` come first. Both ends count from `first`.
     ///
     /// # Safety
-    /// All pointers must outlive the link, `lines` must be zeros, and the only other user of lines and slots must be
+    /// All pointers must outlive the link, `lines` must be unused, and the only other user of lines and slots must be
     /// the peer's link.
     pub unsafe fn new(
         rank: usize,
@@ -136,24 +144,7 @@ impl Link {
         let mut free = FreeSlots { slots: 0, count: 0 };
         (0..DEPTH).for_each(|slot| free.put_cold((end * DEPTH + slot) as u64));
         let (sent, acknowledged, received, receipt) = (first, first, first, Receipt(first << Receipt::SLOT_BITS));
-        let link = Self {
-            lines,
-            end,
-            doorbell,
-            sent,
-            acknowledged,
-            received,
-            receipt,
-            free,
-            slots,
-            written: [slots[0]; 2],
-            peer,
-        };
-        if first != 0 {
-            // Zeros could pass for the stamp of a message that has yet to come.
-            link.lines().notices.iter().for_each(|notice| notice.0[end].stamp.store(first & NUMBER_MASK, Relaxed));
-        }
-        link
+        Self { lines, end, doorbell, sent, acknowledged, received, receipt, free, slots, written: [slots[0]; 2], peer }
     }
 
     #[inline(always)]

@@ -13,6 +13,7 @@ proptest! {
     fn behaves_as_two_bounded_queues(moves in prop::collection::vec((0..2usize, any::<bool>(), any::<bool>()), 0..400)) {
         // SAFETY: both are atomics and integers.
         let (lines, doorbell): (Lines, Doorbell) = unsafe { std::mem::zeroed() };
+        lines.count_from(NUMBER_MASK - 9);
         let mut memory = [0u64; 2 * DEPTH];
         let base = memory.as_mut_ptr();
         let slots = std::array::from_fn(|slot| base.wrapping_add(slot).cast());

@@ -3,9 +3,11 @@
 use anyccl_core::Scalar;
 use anyccl_core::device::{Track, Work};
 
+use crate::channel::Channel;
 use crate::executor::Setting;
+use crate::far::FarLink;
 use crate::inbox::{LANES, TRANSFER_CHANNEL};
-use crate::lane::{Channel, Halt, Job, Position};
+use crate::lane::{Halt, Job, Position};
 use crate::program::Routine;
 
 /// Of a longer message, the sender would lose lines that it is still writing.
@@ -24,12 +26,18 @@ pub struct Workbench {
     pub sequence: u32,
 }
 
+impl Workbench {
+    pub fn far_links(&mut self) -> impl Iterator<Item = &mut FarLink> {
+        self.channels.iter_mut().flat_map(|channel| &mut channel.far_links)
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
-    /// Offers have gone to the peers before this distance.
+    /// So many offers have gone.
     Offering(usize),
     Collecting {
-        distance: usize,
+        peers: usize,
         all_good: bool,
     },
     Running,
@@ -58,18 +66,18 @@ impl<'a> Run<'a> {
         let (routine, phase) = match &program.offered {
             None => (&program.staged, Phase::Running),
             Some(offered) if work.translations.is_none() => (&offered.declined, Phase::Running),
-            Some(_) => (&program.staged, Phase::Offering(1)),
+            Some(_) => (&program.staged, Phase::Offering(0)),
         };
         let (first_channel, sequence) = if task.track == Track::Collectives {
             bench.sequence = bench.sequence.wrapping_add(1);
-            (0, bench.sequence)
+            (0, bench.sequence.wrapping_sub(1) % (1 << 31))
         } else {
             (TRANSFER_CHANNEL, 0)
         };
         let is_one_way = task.shape.collective.has_root();
         let is_short = (routine.inline_below..=MOST_ANTICIPATED_BYTES).contains(&task.staged.chunk_bytes);
         let longest_tile =
-            if is_one_way && !setting.crowded { one_way_tile_bytes(task.staged.chunk_bytes) } else { usize::MAX };
+            if is_one_way && !setting.crowded && !setting.has_far_peers { one_way_tile_bytes(task.staged.chunk_bytes) } else { usize::MAX };
         let kernels = setting.kernels.of(task.shape.data_type);
         let job = Job {
             input: work.input,
@@ -110,7 +118,7 @@ impl<'a> Run<'a> {
         let (mut position, channel) = (Position::default(), &mut bench.channels[self.first_channel]);
         self.job.spins = spins;
         // SAFETY: passed on from the caller.
-        let outcome = unsafe { self.job.advance(instructions, &mut position, channel, setting.control.inbox.head()) };
+        let outcome = unsafe { self.job.advance(instructions, &mut position, channel, setting) };
         (self.job.spins, self.progress.positions[0]) = (0, position);
         outcome
     }
@@ -125,7 +133,7 @@ impl<'a> Run<'a> {
         let lanes = self.routine.lanes.iter().zip(&mut self.progress.positions);
         for ((instructions, position), channel) in lanes.zip(&mut bench.channels[self.first_channel..]) {
             // SAFETY: passed on from the caller.
-            match unsafe { self.job.advance(instructions, position, channel, setting.control.inbox.head()) } {
+            match unsafe { self.job.advance(instructions, position, channel, setting) } {
                 Err(Halt::Blocked(peers)) => awaited |= peers,
                 other => other?,
             }
@@ -140,18 +148,18 @@ impl<'a> Run<'a> {
         else {
             unreachable!("only a direct plan with reachable buffers makes offers")
         };
-        let (rank, ranks) = (channel.rank, channel.links.len());
+        let links = &offered.links;
         loop {
             self.progress.phase = match self.progress.phase {
-                Phase::Offering(distance) if distance == ranks => Phase::Collecting { distance: 1, all_good: true },
-                Phase::Offering(distance) => {
-                    let link = &mut channel.links[(rank + distance) % ranks];
+                Phase::Offering(peers) if peers == links.len() => Phase::Collecting { peers: 0, all_good: true },
+                Phase::Offering(peers) => {
+                    let link = &mut channel.links[links[peers]];
                     let offer = [(tables[0], input), (tables[1], output)]
                         .map(|(table, address)| setting.control.translate(table, address, link.peer));
                     self.job.signal(link, offer)?;
-                    Phase::Offering(distance + 1)
+                    Phase::Offering(peers + 1)
                 }
-                Phase::Collecting { distance, all_good } if distance == ranks => {
+                Phase::Collecting { peers, all_good } if peers == links.len() => {
                     if all_good {
                         (self.routine, self.job.chunk_bytes) = (&offered.direct, binding.chunk_bytes);
                         (self.job.tile_bytes, self.job.inline_below) =
@@ -159,14 +167,13 @@ impl<'a> Run<'a> {
                     }
                     Phase::Running
                 }
-                Phase::Collecting { distance, all_good } => {
-                    let peer = (rank + ranks - distance) % ranks;
-                    let link = &mut channel.links[peer];
+                Phase::Collecting { peers, all_good } => {
+                    let link = &mut channel.links[links[links.len() - 1 - peers]];
                     // SAFETY: the peer's first message in this call is an offer, which is two words in its notice.
-                    let offer = unsafe { self.job.message(link, rank)?.cast::<[u64; 2]>().read() };
+                    let offer = unsafe { self.job.message(link, setting)?.cast::<[u64; 2]>().read() };
                     link.consume();
-                    channel.peer_buffers[2 * peer..][..2].copy_from_slice(&offer.map(|address| address as usize));
-                    Phase::Collecting { distance: distance + 1, all_good: all_good && offer[0] != 0 }
+                    channel.peer_buffers[2 * link.peer..][..2].copy_from_slice(&offer.map(|address| address as usize));
+                    Phase::Collecting { peers: peers + 1, all_good: all_good && offer[0] != 0 }
                 }
                 Phase::Running => return Ok(()),
             };
