@@ -83,7 +83,9 @@ impl Communicator {
             let cause = format!("a communicator has 1 to {} ranks, not {}", crate::MAX_RANKS, devices.len());
             return Err(Error::InvalidArgument(cause));
         }
-        let id = UniqueId::new()?;
+        let mut network = config.network.clone();
+        network.root = None;
+        let id = UniqueId::with_network(&network)?;
         std::thread::scope(|scope| {
             let join =
                 |(rank, &device)| scope.spawn(move || Self::with_config(device, id, rank, devices.len(), config));

@@ -91,8 +91,6 @@ pub struct Config {
     pub min_channels: Option<usize>,
     /// `NCCL_MAX_CTAS`: the most, though never fewer than two. It beats `min_channels`.
     pub max_channels: Option<usize>,
-    /// It is not sent to the other ranks.
-    #[serde(skip)]
     pub network: Network,
     /// How long to wait for the other ranks to join.
     pub init_timeout: Duration,

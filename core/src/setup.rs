@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::agent::{Agent, Request};
 use crate::device::{Device, Executor, Placement};
+use crate::network::Network;
 use crate::{Config, Error, Islands, MAX_RANKS, Member, Peers, Result, Seat, Team, Tuning, UniqueId};
 
 /// Process ids alone repeat across containers, and a random number alone is inherited by a fork.
@@ -38,7 +39,7 @@ pub fn meet(device: &impl Device, seat: Seat, config: &Config, give_up: &dyn Fn(
         Placement::Host => !config.network.shm_disabled,
     };
     let placements = device.placements().iter().copied().filter(is_allowed).collect();
-    let own = Member { card: device.card(), process: process_identity(), placements, config: config.clone() };
+    let own = Member { card: device.card(), process: process_identity(), placements, config: Config { network: Network::default(), ..config.clone() } };
     let members: Vec<Member> = mesh.exchange_unless(&own, give_up)?;
     if let Some(peer) = members.iter().position(|member| !member.config.agrees_with(config)) {
         return Err(Error::InvalidUsage(format!(

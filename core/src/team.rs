@@ -14,6 +14,7 @@ pub struct Member {
     pub process: u128,
     /// Where its settings let its inbox be for others, best first. With none, it is an island of its own.
     pub placements: Vec<Placement>,
+    /// Without its network, which may hold a secret.
     pub config: Config,
 }
 

@@ -17,6 +17,9 @@ pub struct Ranks {
     /// Put all ranks in one process: a thread each on the CPU, one thread for all on GPUs
     #[arg(long)]
     threads: bool,
+    /// Have the ranks pretend to be on these machines, repeated as needed, so that they use the network: 0,0,1,1
+    #[arg(long, value_delimiter = ',')]
+    hosts: Vec<usize>,
     /// Do not give each CPU rank a CPU of its own
     #[arg(long)]
     unbound: bool,
@@ -42,6 +45,6 @@ impl Ranks {
         config.zero_copy = self.zero_copy;
         let registered = if self.memalloc { Registered::All } else { Registered::None };
         let team = if self.threads { Team::threads } else { Team::processes }(self.backend, self.ranks);
-        Ok(Team { registered, bound: !self.unbound, config, ..team })
+        Ok(Team { registered, hosts: self.hosts.clone(), bound: !self.unbound, config, ..team })
     }
 }

@@ -19,7 +19,7 @@ pub struct Crew<'a> {
 impl<'a> Crew<'a> {
     pub fn join(team: &'a Team, id: UniqueId, ranks: Range<usize>) -> Result<Self> {
         let devices: Vec<_> = ranks.clone().map(|rank| team.device(rank)).try_collect()?;
-        let join = |(rank, &device)| Communicator::with_config(device, id, rank, team.ranks, &team.config);
+        let join = |(rank, &device)| Communicator::with_config(device, id, rank, team.ranks, &team.config_of(rank));
         let communicators = thread::scope(|scope| {
             let threads = ranks.zip(&devices).map(|seat| scope.spawn(move || join(seat))).collect_vec();
             threads.into_iter().map(|thread| thread.join().expect("joining does not panic")).try_collect()

@@ -26,6 +26,8 @@ pub struct Team {
     pub backend: Backend,
     pub ranks: usize,
     pub ranks_per_process: usize,
+    /// By rank, and repeated as needed: the machine that it pretends to be on. If empty, none pretends.
+    pub hosts: Vec<usize>,
     pub registered: Registered,
     /// Whether each CPU rank gets a CPU to itself, if there are enough.
     pub bound: bool,
@@ -35,7 +37,7 @@ pub struct Team {
 impl Team {
     pub fn processes(backend: Backend, ranks: usize) -> Self {
         let config = Config::default();
-        Self { backend, ranks, ranks_per_process: 1, registered: Registered::None, bound: false, config }
+        Self { backend, ranks, ranks_per_process: 1, hosts: Vec::new(), registered: Registered::None, bound: false, config }
     }
 
     pub fn threads(backend: Backend, ranks: usize) -> Self {
@@ -68,6 +70,14 @@ impl Team {
         Ok(devices[rank % devices.len()])
     }
 
+    pub(super) fn config_of(&self, rank: usize) -> Config {
+        let mut config = self.config.clone();
+        if let Some(host) = self.hosts.iter().cycle().nth(rank) {
+            config.network.host_id = Some(format!("pretended-{host}"));
+        }
+        config
+    }
+
     pub(super) fn ranks_by_process(&self) -> impl Iterator<Item = Range<usize>> {
         let firsts = (0..self.ranks).step_by(self.ranks_per_process);
         firsts.map(|first| first..self.ranks.min(first + self.ranks_per_process))
@@ -89,6 +99,7 @@ impl fmt::Display for Team {
         write!(f, " in {processes} {}", if processes == 1 { "process" } else { "processes" })?;
         let Config { algorithms, protocols, zero_copy, reproducible, .. } = self.config;
         let traits = [
+            (!self.hosts.is_empty()).then(|| format!("on pretended machines {:?}", self.hosts)),
             restriction(algorithms, "algorithms"),
             restriction(protocols, "protocols"),
             reproducible.then(|| "reproducible".into()),

@@ -1,6 +1,6 @@
 //! Results against the reference, with guard bytes round every buffer.
 
-use anyccl::{DataType, MAX_RANKS, Protocol};
+use anyccl::{DataType, Islands, Protocol};
 use anyccl_cli::harness::{Case, Launch, Launcher, Registered, Team};
 use anyccl_cli::reference::{Alignment, Collective, Operator, Trial, Values};
 use anyhow::Result;
@@ -145,16 +145,16 @@ fn counters_wrap(platform: Platform) -> Result<()> {
 fn from_one_rank_to_the_most(platform: Platform) -> Result<()> {
     let trials = of_counts(DataType::Bf16, &[1, 71]).chain(sums(DataType::Bf16, &[10_007]));
     let batches = [Launch::Eager.of(trials.map(|trial| Trial { values: Values::Any, ..trial }))];
-    let mut counts = (1..=17).chain([31, 32, 33, MAX_RANKS - 1]);
+    let mut counts = (1..=17).chain([31, 32, 33, Islands::MOST_RANKS - 1]);
     counts.try_for_each(|ranks| passes(Team::threads(platform.backend, ranks), &batches))
 }
 
 fn many_more_ranks_than_cores(platform: Platform) -> Result<()> {
     let batches = [Launch::Eager.of(of_counts(DataType::I32, &[67]).chain(sums(DataType::I32, &[30_011]).take(1)))];
     // The last case has zero copy. Joining is what takes the time.
-    let teams = with_every_algorithm(&Team::threads(platform.backend, MAX_RANKS), 0);
+    let teams = with_every_algorithm(&Team::threads(platform.backend, Islands::MOST_RANKS), 0);
     teams.filter(|team| team.registered == Registered::None).try_for_each(|team| passes(team, &batches))?;
-    passes(Team { registered: Registered::All, ..Team::processes(platform.backend, MAX_RANKS) }, &batches)
+    passes(Team { registered: Registered::All, ..Team::processes(platform.backend, Islands::MOST_RANKS) }, &batches)
 }
 
 fn ranks_that_share_a_gpu(platform: Platform) -> Result<()> {
