@@ -36,7 +36,7 @@ impl<D: Device> Communicator<D> {
             mesh.serve(Arc::new(Agent::new(device.clone(), executor.control())));
         })?;
         log::info!("rank {rank} of {ranks} has joined {id:?} on the {} backend", team.members[rank].card.backend);
-        let planner = Planner::new(rank, ranks, config.clone(), executor.tuning());
+        let planner = Planner::new(rank, crate::Islands::new(vec![0; ranks]), config.clone(), executor.tuning());
         Ok(Self {
             control: executor.control(),
             state: CallLock::new(State { executor, planner }),

@@ -26,6 +26,12 @@ pub enum Algorithm {
     /// An exchange with one peer at a time.
     Pairwise,
     Binomial,
+    /// Rings or chains of islands, side by side on all their ranks: the least data between islands.
+    Hierarchical,
+    /// Hops logarithmic in the islands, side by side on as many ranks as the smallest has.
+    HierarchicalDoubling,
+    /// The same hops between one rank of each island: the fewest messages.
+    HierarchicalTree,
 }
 
 impl Algorithm {
@@ -35,12 +41,24 @@ impl Algorithm {
     pub const fn of(collective: Collective) -> &'static [Self] {
         use Algorithm::*;
         match collective {
-            Collective::AllReduce => &[OneShot, TwoShot, Ring, SplitTree, Tree, HalvingDoubling],
-            Collective::Broadcast | Collective::Reduce => &[OneShot, TwoShot, Ring, Binomial],
-            Collective::AllGather => &[OneShot, Ring, HalvingDoubling, Bruck],
-            Collective::ReduceScatter => &[OneShot, Ring, HalvingDoubling],
+            Collective::AllReduce => &[
+                OneShot,
+                TwoShot,
+                Ring,
+                SplitTree,
+                Tree,
+                HalvingDoubling,
+                Hierarchical,
+                HierarchicalDoubling,
+                HierarchicalTree,
+            ],
+            Collective::Broadcast | Collective::Reduce => {
+                &[OneShot, TwoShot, Ring, Binomial, Hierarchical, HierarchicalDoubling, HierarchicalTree]
+            }
+            Collective::AllGather => &[OneShot, Ring, HalvingDoubling, Bruck, Hierarchical],
+            Collective::ReduceScatter => &[OneShot, Ring, HalvingDoubling, Hierarchical],
             Collective::AllToAll => &[OneShot, Pairwise, Bruck],
-            Collective::Barrier => &[OneShot, Bruck],
+            Collective::Barrier => &[OneShot, Bruck, Hierarchical],
             Collective::Gather | Collective::Scatter | Collective::Send | Collective::Recv => &[OneShot],
         }
     }

@@ -7,7 +7,7 @@ use crate::algorithms::{self, Choice};
 use crate::call::invalid;
 use crate::device::{Executor, Task, Track};
 use crate::schedule::Binding;
-use crate::{Call, Collective, Config, DataType, Footprint, Op, Reduction, Result, Shape, Tuning};
+use crate::{Call, Collective, Config, DataType, Footprint, Islands, Op, Reduction, Result, Shape, Tuning};
 
 #[derive(Clone, Copy)]
 struct Loaded {
@@ -28,7 +28,7 @@ const RECENT_BITS: u32 = 7;
 
 pub struct Planner {
     rank: usize,
-    ranks: usize,
+    islands: Islands,
     config: Config,
     tuning: Tuning,
     loaded: HashMap<Choice, Loaded>,
@@ -57,10 +57,10 @@ pub fn footprint(call: &Call, rank: usize, ranks: usize) -> Result<Footprint> {
 }
 
 impl Planner {
-    pub fn new(rank: usize, ranks: usize, config: Config, tuning: Tuning) -> Self {
+    pub fn new(rank: usize, islands: Islands, config: Config, tuning: Tuning) -> Self {
         Self {
             rank,
-            ranks,
+            islands,
             config,
             tuning,
             loaded: HashMap::new(),
@@ -82,13 +82,13 @@ impl Planner {
 
     #[cold]
     fn new_task(&mut self, call: &Call, executor: &mut impl Executor) -> Result<Task> {
-        let footprint = footprint(call, self.rank, self.ranks)?;
+        let footprint = footprint(call, self.rank, self.islands.ranks())?;
         let (shape @ Shape { collective, data_type, .. }, has_factor) = (call.shape, call.factor.is_some());
-        let choice = self.tuning.choose(&self.config, &shape, has_factor, self.ranks);
+        let choice = self.tuning.choose(&self.config, &shape, has_factor, &self.islands);
         let loaded = self.load(choice, executor)?;
 
         let block = shape.block_bytes();
-        let bytes = if collective.has_block_per_rank() { block * self.ranks } else { block };
+        let bytes = if collective.has_block_per_rank() { block * self.islands.ranks() } else { block };
         let replicas = self.tuning.replicas(&choice, bytes, loaded.lanes);
         let bind = |chunks| match collective.has_block_per_rank() {
             true => Binding::of_chunk(block, replicas),
@@ -116,9 +116,9 @@ impl Planner {
             },
             scaling: if has_factor { Reduction::Scale } else { Reduction::Mean },
             mean_scalar: match data_type {
-                _ if data_type.is_integer() => self.ranks as u64,
-                DataType::F64 => (self.ranks as f64).recip().to_bits(),
-                _ => (self.ranks as f32).recip().to_bits().into(),
+                _ if data_type.is_integer() => self.islands.ranks() as u64,
+                DataType::F64 => (self.islands.ranks() as f64).recip().to_bits(),
+                _ => (self.islands.ranks() as f32).recip().to_bits().into(),
             },
         })
     }
@@ -128,7 +128,7 @@ impl Planner {
             Entry::Occupied(entry) => *entry.get(),
             Entry::Vacant(entry) => {
                 log::debug!("rank {}: loading {choice:?}", self.rank);
-                let plan = algorithms::plan(choice, self.rank, self.ranks);
+                let plan = algorithms::plan(choice, self.rank, &self.islands);
                 *entry.insert(Loaded {
                     program: executor.load(&plan)?,
                     lanes: plan.staged.lanes.len(),

@@ -1,12 +1,17 @@
-//! Proves every built-in algorithm.
+//! Proves every algorithm that takes no notice of islands.
+
+mod support;
 
 use anyccl_core::algorithms::{Choice, Scaling, plan};
-use anyccl_core::schedule::{Lane, Plan};
-use anyccl_core::verifier::{verify, verify_transfer};
-use anyccl_core::{Algorithm, Collective, Protocol};
+use anyccl_core::schedule::Lane;
+use anyccl_core::verifier::verify_transfer;
+use anyccl_core::{Algorithm, Collective, Islands};
+use support::{ROOMS, flaw, is_hierarchical, plain, plans, scalings};
 
-/// The messages that a FIFO holds on GPUs and on CPUs.
-const ROOMS: [usize; 2] = [2, 4];
+/// One island, as far as it has room.
+fn together(ranks: usize) -> Islands {
+    Islands::new(vec![0; ranks])
+}
 
 fn rank_counts() -> impl Iterator<Item = usize> {
     (1..=33).chain([64, 128])
@@ -20,16 +25,11 @@ fn roots(collective: Collective, ranks: usize) -> Vec<usize> {
     }
 }
 
-fn plain(collective: Collective, root: usize, staged: Algorithm) -> Choice {
-    Choice { collective, root, staged, protocol: Protocol::Simple, direct: None, scaling: Scaling::None }
-}
-
 /// Each staged schedule with and without offers before it, and each direct one.
 fn choices(collective: Collective, root: usize, ranks: usize) -> Vec<Choice> {
-    let scalings = [Scaling::None, Scaling::Inputs, Scaling::Result];
     let mut choices = Vec::new();
-    for &staged in Algorithm::of(collective) {
-        for &scaling in &scalings[..if collective.reduces() { 3 } else { 1 }] {
+    for &staged in Algorithm::of(collective).iter().filter(|it| !is_hierarchical(it)) {
+        for &scaling in scalings(collective) {
             let choice = Choice { scaling, ..plain(collective, root, staged) };
             choices.push(choice);
             let direct = match collective {
@@ -37,7 +37,10 @@ fn choices(collective: Collective, root: usize, ranks: usize) -> Vec<Choice> {
                 _ if collective.has_block_per_rank() => Algorithm::OneShot,
                 _ => Algorithm::TwoShot,
             };
-            if ranks > 1 && scaling != Scaling::Inputs && collective != Collective::Barrier {
+            if (2..=Islands::MOST_RANKS).contains(&ranks)
+                && scaling != Scaling::Inputs
+                && collective != Collective::Barrier
+            {
                 choices.push(Choice { direct: Some(direct), ..choice });
             }
         }
@@ -45,18 +48,11 @@ fn choices(collective: Collective, root: usize, ranks: usize) -> Vec<Choice> {
     choices
 }
 
-fn plans(choice: Choice, ranks: usize) -> Vec<Plan> {
-    (0..ranks).map(|rank| plan(choice, rank, ranks)).collect()
-}
-
 fn flaws(collective: Collective) -> Vec<String> {
     let mut flaws = Vec::new();
     for ranks in rank_counts() {
         for choice in roots(collective, ranks).into_iter().flat_map(|root| choices(collective, root, ranks)) {
-            let plans = plans(choice, ranks);
-            if let Err(flaw) = ROOMS.into_iter().try_for_each(|room| verify(choice.into(), &plans, room)) {
-                flaws.push(format!("{choice:?} on {ranks} ranks: {flaw}"));
-            }
+            flaws.extend(flaw(choice, &together(ranks)));
         }
     }
     flaws
@@ -87,11 +83,11 @@ prove! {
 #[test]
 fn every_transfer_is_sound() {
     for ranks in rank_counts() {
-        let ends = roots(Collective::Send, ranks);
+        let (ends, islands) = (roots(Collective::Send, ranks), together(ranks));
         for (sender, receiver) in ends.iter().flat_map(|&sender| ends.iter().map(move |&receiver| (sender, receiver))) {
             for &algorithm in Algorithm::of(Collective::Send) {
-                let send = plan(plain(Collective::Send, receiver, algorithm), sender, ranks);
-                let recv = plan(plain(Collective::Recv, sender, algorithm), receiver, ranks);
+                let send = plan(plain(Collective::Send, receiver, algorithm), sender, &islands);
+                let recv = plan(plain(Collective::Recv, sender, algorithm), receiver, &islands);
                 for room in ROOMS {
                     assert_eq!(verify_transfer((sender, &send), (receiver, &recv), room), Ok(()), "{ranks} ranks");
                 }
@@ -105,7 +101,7 @@ fn the_leaves_of_each_tree_are_the_inner_nodes_of_the_other() {
     let is_inner = |lane: &&Lane| lane.tiled.iter().flat_map(|step| step.folds()).any(|fold| fold.sources.len() > 1);
     for ranks in rank_counts().skip(1) {
         for algorithm in [Algorithm::Tree, Algorithm::SplitTree] {
-            let plans = plans(plain(Collective::AllReduce, 0, algorithm), ranks);
+            let plans = plans(plain(Collective::AllReduce, 0, algorithm), &together(ranks));
             let inner_in = plans.iter().map(|plan| plan.staged.lanes.iter().filter(is_inner).count());
             // An odd number of ranks leaves one over, which is a leaf in both.
             let expected = (0..ranks).map(|rank| usize::from(rank > 0 || ranks % 2 == 0));

@@ -1,5 +1,5 @@
 //! For ranks that all reach each other. A rank copies its own block after it has sent, while the peers' are on their
-//! way.
+//! way. With a `lead`, it sends that many tiles ahead of the one that it waits for.
 
 use std::iter::once;
 
@@ -27,14 +27,18 @@ fn share(seat: Seat) -> Step {
     fold([Local(input(0))], seat.receivers().map(fifo))
 }
 
-pub fn one_shot_all_reduce(seat: Seat) -> Outline {
-    Outline::tiled(1, vec![share(seat), fold(seat.contributions(input(0)), [Local(output(0))]).completing()])
+pub fn one_shot_all_reduce(seat: Seat, lead: usize) -> Outline {
+    let reduce = fold(seat.contributions(input(0)), [Local(output(0))]).completing();
+    Outline::tiled(1, vec![share(seat), reduce.lagging(lead)])
 }
 
-pub fn two_shot_all_reduce(seat: Seat) -> Outline {
+pub fn two_shot_all_reduce(seat: Seat, lead: usize) -> Outline {
     let everyone = once(Local(output(seat.rank))).chain(seat.receivers().map(fifo));
     let reduce = fold(seat.contributions(input(seat.rank)), everyone).completing();
-    Outline::tiled(seat.ranks, vec![deal(seat), reduce, together(collect(seat))])
+    let mut steps = vec![deal(seat), reduce, together(collect(seat)).lagging(lead)];
+    // The results of the tile before are ahead of this one's contributions on every link.
+    steps[1..].rotate_right(lead);
+    Outline::tiled(seat.ranks, steps)
 }
 
 pub fn two_shot_reduce(seat: Seat) -> Outline {
@@ -59,17 +63,17 @@ pub fn two_shot_broadcast(seat: Seat) -> Outline {
     Outline::tiled(seat.ranks - 1, steps)
 }
 
-pub fn all_gather(seat: Seat) -> Outline {
-    Outline::tiled(seat.ranks, vec![share(seat), collect_with(seat, input(0))])
+pub fn all_gather(seat: Seat, lead: usize) -> Outline {
+    Outline::tiled(seat.ranks, vec![share(seat), collect_with(seat, input(0)).lagging(lead)])
 }
 
-pub fn reduce_scatter(seat: Seat) -> Outline {
+pub fn reduce_scatter(seat: Seat, lead: usize) -> Outline {
     let reduce = fold(seat.contributions(input(seat.rank)), [Local(output(0))]).completing();
-    Outline::tiled(seat.ranks, vec![deal(seat), reduce])
+    Outline::tiled(seat.ranks, vec![deal(seat), reduce.lagging(lead)])
 }
 
-pub fn all_to_all(seat: Seat) -> Outline {
-    Outline::tiled(seat.ranks, vec![deal(seat), collect_with(seat, input(seat.rank))])
+pub fn all_to_all(seat: Seat, lead: usize) -> Outline {
+    Outline::tiled(seat.ranks, vec![deal(seat), collect_with(seat, input(seat.rank)).lagging(lead)])
 }
 
 /// In each round the two ranks whose numbers add up to it swap blocks, which works in place too.

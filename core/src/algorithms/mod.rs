@@ -3,6 +3,8 @@
 mod bruck;
 mod direct;
 mod halving;
+mod hierarchy;
+mod island_order;
 mod mesh;
 mod ring;
 mod scaling;
@@ -13,9 +15,10 @@ pub use scaling::Scaling;
 use crate::primitives::*;
 use crate::schedule::Operand::Local;
 use crate::schedule::{Chunk, Lane, Operand, Plan, Schedule, Step};
-use crate::{Algorithm, Collective, Protocol};
+use crate::{Algorithm, Collective, Islands, Protocol};
+use hierarchy::Rails;
 
-/// Everything, besides the rank, that a plan depends on.
+/// Everything, besides the rank and the islands, that a plan depends on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Choice {
     pub collective: Collective,
@@ -28,9 +31,9 @@ pub struct Choice {
     pub scaling: Scaling,
 }
 
-pub fn plan(choice: Choice, rank: usize, ranks: usize) -> Plan {
-    let seat = Seat { rank, ranks, root: choice.root };
-    let staged = choice.scaling.apply(staged(choice.collective, choice.staged, seat).with(choice.protocol));
+pub fn plan(choice: Choice, rank: usize, islands: &Islands) -> Plan {
+    let seat = Seat { rank, ranks: islands.ranks(), root: choice.root };
+    let staged = choice.scaling.apply(staged(choice.collective, choice.staged, seat, islands).with(choice.protocol));
     let direct = choice.direct.map(|algorithm| {
         let mut outline = match algorithm {
             Algorithm::Ring => ring::direct_all_reduce(seat),
@@ -48,7 +51,39 @@ pub(crate) fn accumulation() -> Plan {
     Plan { staged: Outline::tiled(1, vec![step]).with(Protocol::Simple), direct: None }
 }
 
-fn staged(collective: Collective, algorithm: Algorithm, seat: Seat) -> Outline {
+/// The ranks of the smallest island and of the largest.
+pub(crate) fn island_sizes(islands: &Islands) -> (usize, usize) {
+    islands.all().iter().map(Vec::len).fold((usize::MAX, 0), |(least, most), it| (least.min(it), most.max(it)))
+}
+
+fn staged(collective: Collective, algorithm: Algorithm, seat: Seat, islands: &Islands) -> Outline {
+    use Algorithm::*;
+    // The turns by which a rank sends ahead of what it waits for. A link between islands holds two messages.
+    let lead = usize::from(!islands.is_one());
+    match algorithm {
+        Hierarchical | HierarchicalDoubling | HierarchicalTree if seat.ranks > 1 => {
+            hierarchical(collective, algorithm, Rails::new(algorithm, seat.rank, islands), seat.root)
+        }
+        _ if algorithm.is_reproducible() => flat(collective, algorithm, seat, lead),
+        _ => island_order::build(collective, seat, islands, |seat| flat(collective, algorithm, seat, lead)),
+    }
+}
+
+fn hierarchical(collective: Collective, algorithm: Algorithm, rails: Rails<'_>, root: usize) -> Outline {
+    use Collective::*;
+    match collective {
+        AllReduce if algorithm == Algorithm::Hierarchical => hierarchy::ring::all_reduce(rails),
+        AllReduce => hierarchy::doubling::all_reduce(rails),
+        ReduceScatter => hierarchy::ring::reduce_scatter(rails),
+        AllGather => hierarchy::ring::all_gather(rails),
+        Broadcast => hierarchy::rooted::broadcast(rails, algorithm, root),
+        Reduce => hierarchy::rooted::reduce(rails, algorithm, root),
+        Barrier => hierarchy::doubling::barrier(rails),
+        AllToAll | Gather | Scatter | Send | Recv => unreachable!("{collective} has no {algorithm} form"),
+    }
+}
+
+fn flat(collective: Collective, algorithm: Algorithm, seat: Seat, lead: usize) -> Outline {
     use Algorithm::*;
     use Collective::*;
     let is_alone = seat.ranks == 1 || (collective.is_transfer() && seat.is_root());
@@ -61,11 +96,11 @@ fn staged(collective: Collective, algorithm: Algorithm, seat: Seat) -> Outline {
         (Gather, _) => mesh::gather(seat),
         (Scatter, _) => mesh::scatter(seat),
 
-        (AllReduce, TwoShot) => mesh::two_shot_all_reduce(seat),
+        (AllReduce, TwoShot) => mesh::two_shot_all_reduce(seat, lead),
         (AllReduce, Ring) => ring::all_reduce(seat),
         (AllReduce, Tree | SplitTree) => tree::all_reduce(seat, algorithm == SplitTree),
         (AllReduce, HalvingDoubling) => halving::all_reduce(seat),
-        (AllReduce, _) => mesh::one_shot_all_reduce(seat),
+        (AllReduce, _) => mesh::one_shot_all_reduce(seat, lead),
 
         (Broadcast, TwoShot) => mesh::two_shot_broadcast(seat),
         (Broadcast, Ring) => tree::broadcast(tree::Node::in_chain(seat)),
@@ -80,15 +115,15 @@ fn staged(collective: Collective, algorithm: Algorithm, seat: Seat) -> Outline {
         (AllGather, Ring) => ring::all_gather(seat),
         (AllGather, HalvingDoubling) => halving::all_gather(seat),
         (AllGather, Bruck) => bruck::all_gather(seat),
-        (AllGather, _) => mesh::all_gather(seat),
+        (AllGather, _) => mesh::all_gather(seat, lead),
 
         (ReduceScatter, Ring) => ring::reduce_scatter(seat),
         (ReduceScatter, HalvingDoubling) => halving::reduce_scatter(seat),
-        (ReduceScatter, _) => mesh::reduce_scatter(seat),
+        (ReduceScatter, _) => mesh::reduce_scatter(seat, lead),
 
         (AllToAll, Pairwise) => mesh::pairwise_all_to_all(seat),
         (AllToAll, Bruck) => bruck::all_to_all(seat),
-        (AllToAll, _) => mesh::all_to_all(seat),
+        (AllToAll, _) => mesh::all_to_all(seat, lead),
     }
 }
 

@@ -10,8 +10,8 @@ use crate::schedule::{Lane, Step};
 /// A rank's place in a tree.
 pub struct Node {
     rank: usize,
-    parent: Option<usize>,
-    children: Vec<usize>,
+    pub parent: Option<usize>,
+    pub children: Vec<usize>,
     depth: usize,
 }
 

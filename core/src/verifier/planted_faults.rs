@@ -4,11 +4,11 @@ use super::Defect::*;
 use super::*;
 use crate::Algorithm::{Bruck, HalvingDoubling, OneShot, Pairwise, Ring, SplitTree, Tree, TwoShot};
 use crate::Collective::*;
-use crate::Protocol;
 use crate::algorithms::plan;
 use crate::primitives::*;
 use crate::schedule::Operand::{Fifo, Local, Peer, Scratch};
 use crate::schedule::Step;
+use crate::{Islands, Protocol};
 
 struct Subject {
     claim: Claim,
@@ -21,7 +21,8 @@ fn choice(collective: Collective, staged: Algorithm) -> Choice {
 }
 
 fn sound(choice: Choice, ranks: usize) -> Subject {
-    let plans = (0..ranks).map(|rank| plan(choice, rank, ranks)).collect();
+    let islands = Islands::new(vec![0; ranks]);
+    let plans = (0..ranks).map(|rank| plan(choice, rank, &islands)).collect();
     let subject = Subject { claim: choice.into(), plans, room: 2 };
     assert_eq!(subject.verdict(), Ok(()));
     subject
@@ -381,7 +382,7 @@ mod races {
     #[test]
     fn a_read_that_does_not_wait_for_the_write() {
         let subject = direct(AllGather, OneShot, 2).step(0, 0, |step| step.folds[0].sources[0] = Peer(1, output(1)));
-        subject.has(run_of(0, 0), Race { operand: Peer(1, output(1)), other: run_of(1, 1) });
+        subject.has(run_of(0, 0), Race { operand: Peer(1, output(1)), other: run_of(1, 0) });
     }
 
     #[test]
@@ -520,8 +521,9 @@ mod form {
 
     #[test]
     fn a_transfer_that_uses_the_opposite_link() {
+        let pair = Islands::new([0, 0]);
         let (send, mut recv) =
-            (plan(Choice { root: 1, ..choice(Send, OneShot) }, 0, 2), plan(choice(Recv, OneShot), 1, 2));
+            (plan(Choice { root: 1, ..choice(Send, OneShot) }, 0, &pair), plan(choice(Recv, OneShot), 1, &pair));
         assert_eq!(verify_transfer((0, &send), (1, &recv), 2), Ok(()));
         recv.staged.lanes[0].closing.push(signal([0]));
         let flaw = verify_transfer((0, &send), (1, &recv), 2).unwrap_err();
