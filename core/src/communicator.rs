@@ -40,7 +40,7 @@ impl<D: Device> Communicator<D> {
             "rank {rank} of {ranks} has joined {id:?} on the {backend} backend, with {} channels and {} islands",
  tuning.channels, islands.all().len()
         );
-        let planner = Planner::new(rank, ranks, config.clone(), tuning);
+        let planner = Planner::new(rank, islands.clone(), config.clone(), tuning);
         Ok(Self {
             control: executor.control(),
             state: CallLock::new(State { executor, planner }),
