@@ -4,8 +4,10 @@ use std::ffi::{c_char, c_int};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use anyccl::settings::Settings;
 use anyccl::{Config, Device};
 
+use crate::fork;
 use crate::outcome::{Result, invalid, misuse};
 use crate::values::{natural, required, text};
 use crate::versioned::{Field, Head, MAGIC, Versioned};
@@ -29,18 +31,49 @@ impl Number {
     }
 }
 
+/// Reads the settings anew, and starts the log that they ask for. If they are bad, the usual log says so.
+pub fn settings() -> Result<Settings> {
+    let settings = Settings::from_env().and_then(|settings| settings.install_logger().map(|()| settings));
+    Ok(settings.inspect_err(|_| drop(Settings::default().install_logger()))?)
+}
+
+pub fn restart_log() -> Result<()> {
+    fork::check().and_then(|()| settings()).map(drop)
+}
+
+/// What has an effect in an `ncclConfig_t`.
+#[derive(Default)]
+pub struct Wishes {
+    blocking: Option<bool>,
+    ctas: [Option<usize>; 2],
+}
+
+impl Wishes {
+    /// Changes `config`, and returns whether to block. As in NCCL, the settings come first.
+    pub fn grant(self, settings: &Settings, config: &mut Config) -> bool {
+        config.min_channels = settings.config.min_channels.or(self.ctas[0]);
+        config.max_channels = settings.config.max_channels.or(self.ctas[1]);
+        settings.blocking.or(self.blocking).unwrap_or(true)
+    }
+}
+
 /// Hints tune what only NCCL has, so they are checked and no more.
-fn check_hints(given: &Versioned, [least, most]: &[Number; 2], others: &[Number]) -> Result<()> {
-    if let (Some(least), Some(most)) = (least.read(given)?, most.read(given)?)
+fn check_hints(given: &Versioned, hints: &[Number]) -> Result<()> {
+    hints.iter().try_for_each(|hint| hint.read(given).map(drop))
+}
+
+fn ctas(given: &Versioned, [least, most]: &[Number; 2]) -> Result<[Option<usize>; 2]> {
+    let bounds = [least.read(given)?, most.read(given)?];
+    if let [Some(least), Some(most)] = bounds
         && least > most
     {
         return Err(invalid(format_args!("minCTAs is {least} and maxCTAs only {most}")));
     }
-    others.iter().try_for_each(|hint| hint.read(given).map(drop))
+    Ok(bounds.map(|bound| bound.map(|count| count as usize)))
 }
 
-/// Whether an `ncclConfig_t` asks for a blocking communicator. `None` for NULL.
-pub unsafe fn is_blocking(config: *mut Head) -> Result<Option<bool>> {
+/// `None` for NULL.
+pub unsafe fn wishes(config: *mut Head) -> Result<Option<Wishes>> {
     const BLOCKING: Number = Number("blocking", Field(16, 21400), FLAG);
     const CTAS: [Number; 2] =
         [Number("minCTAs", Field(24, 21700), POSITIVE), Number("maxCTAs", Field(28, 21700), POSITIVE)];
@@ -65,8 +98,8 @@ pub unsafe fn is_blocking(config: *mut Head) -> Result<Option<bool>> {
     ];
     // SAFETY: the caller's pointer.
     let Some(given) = unsafe { Versioned::new(config, MAGIC, "NCCL_CONFIG_INITIALIZER") }? else { return Ok(None) };
-    check_hints(&given, &CTAS, HINTS)?;
-    Ok(Some(BLOCKING.read(&given)? != Some(0)))
+    check_hints(&given, HINTS)?;
+    Ok(Some(Wishes { blocking: BLOCKING.read(&given)?.map(|flag| flag == 1), ctas: ctas(&given, &CTAS)? }))
 }
 
 /// Refuses an `ncclCollConfig_t` that asks for more than hints.
@@ -82,7 +115,7 @@ pub unsafe fn check_call(config: *mut Head) -> Result<()> {
     const EVENT: Field = Field(64, 23200);
     // SAFETY: the caller's pointer.
     let Some(given) = unsafe { Versioned::new(config, MAGIC, "NCCL_COLLCONFIG_INITIALIZER") }? else { return Ok(()) };
-    check_hints(&given, &CTAS, HINTS)?;
+    ctas(&given, &CTAS).and(check_hints(&given, HINTS))?;
     // SAFETY: they are a string and a handle.
     let (selection, event) = unsafe { (given.get(SELECTION).and_then(|it| text(it)), given.get::<usize>(EVENT)) };
     if IS_FORCED.read(&given)? != Some(0) && selection.is_some() {
@@ -104,8 +137,8 @@ pub unsafe fn check_encryption(config: *mut Head) -> Result<()> {
     }
 }
 
-/// The device and configuration that an `anycclOptions_t` asks for, or else the environment.
-pub unsafe fn options(options: *mut Head) -> Result<(Device, Config)> {
+/// The device and configuration that an `anycclOptions_t` asks for, over `config`.
+pub unsafe fn options(options: *mut Head, mut config: Config) -> Result<(Device, Config)> {
     const BACKEND: Field = Field(16, 0);
     const ALGORITHMS: Field = Field(24, 0);
     const PROTOCOLS: Field = Field(32, 0);
@@ -114,7 +147,6 @@ pub unsafe fn options(options: *mut Head) -> Result<(Device, Config)> {
     const ZERO_COPY: Number = Number("zeroCopy", Field(48, 0), FLAG);
     const TIMEOUT: Number = Number("initTimeoutMs", Field(52, 0), POSITIVE);
 
-    let mut config = Config::from_env()?;
     // SAFETY: the caller's pointer.
     let Some(given) = unsafe { Versioned::new(options, MAGIC, "ANYCCL_OPTIONS_INITIALIZER") }? else {
         return Ok((Device::current()?, config));

@@ -240,8 +240,8 @@ refused!(invalid("anyccl has no such parameter") =>
     ncclParamGetI32, ncclParamGetI64, ncclParamGetU8, ncclParamGetU16, ncclParamGetU32, ncclParamGetU64
 );
 define!(twins ncclParamDumpAll() -> () {});
-define!(twins ncclResetDebugInit() -> () {});
-define!("ncclResetDebugInitInternal"; () -> () {});
+define!(twins ncclResetDebugInit() -> () { let _: Code = guard("ncclResetDebugInit", config::restart_log); });
+define!("ncclResetDebugInitInternal"; () -> () { let _: Code = guard("ncclResetDebugInit", config::restart_log); });
 
 refused!(unsupported("growing") => ncclCommGetUniqueId);
 refused!(unsupported("revoking; use ncclCommAbort") => ncclCommRevoke);

@@ -4,9 +4,10 @@ use std::ffi::c_int;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Release;
 
-use anyccl::{Config, Device, Error, Seat, UniqueId};
+use anyccl::{Device, Error, Seat, UniqueId};
 
 use crate::comm::{Comm, Phase};
+use crate::config::Wishes;
 use crate::errands::{Errand, Newborn, Place};
 use crate::group::{self, Deferred};
 use crate::handles::Handle;
@@ -43,18 +44,19 @@ pub unsafe fn init_rank(
     options: *mut Head,
 ) -> Result<Code> {
     group::defer(|group| {
-        let (place, usage) = (cleared(place)?, fork::Use::begin()?);
+        let (place, usage, settings) = (cleared(place)?, fork::Use::begin()?, config::settings()?);
         let (rank, ranks) = (natural(rank, "the rank")?, natural(ranks, "the number of ranks")?);
         if !(1..=ranks.max(1)).contains(&(id_count as usize)) {
             return Err(invalid(format_args!("there are {id_count} unique ids for {ranks} ranks")));
         }
         // SAFETY: the caller's pointers.
-        let (ids, is_blocking) = unsafe { (array(ids, id_count as usize, "commIds")?, config::is_blocking(config)?) };
+        let (ids, wishes) = unsafe { (array(ids, id_count as usize, "commIds")?, config::wishes(config)?) };
         let id = UniqueId::from_bytes(&ids[0].0).map_err(Error::from)?;
         let seat = Seat::new(id, rank, ranks)?;
         // SAFETY: likewise.
-        let (device, config) = unsafe { config::options(options) }?;
-        let comm = Comm::new(device, config, is_blocking.unwrap_or(true), usage)?;
+        let (device, mut config) = unsafe { config::options(options, settings.config.clone()) }?;
+        let is_blocking = wishes.unwrap_or_default().grant(&settings, &mut config);
+        let comm = Comm::new(device, config, is_blocking, usage)?;
         add_join(group, Newborn::announce(comm, place), seat);
         Ok(())
     })
@@ -67,11 +69,14 @@ pub unsafe fn init_all(places: *const AtomicUsize, ranks: c_int, ordinals: *cons
         // SAFETY: both arrays have an entry for each rank, and the second may be NULL.
         let (places, ordinals) = unsafe { (array(places, ranks, "comms")?, array(ordinals, ranks, "").ok()) };
         places.iter().for_each(|place| place.store(Handle::NULL.0, Release));
+        let settings = config::settings()?;
+        let mut config = settings.config.clone();
+        let is_blocking = Wishes::default().grant(&settings, &mut config);
         for (rank, place) in places.iter().enumerate() {
             let (usage, current) = (fork::Use::begin()?, Device::current()?);
             let ordinal = ordinals.map_or(Ok(rank), |ordinals| natural(ordinals[rank], "a device number"))?;
             let device = if current == Device::HOST { current } else { Device::new(current.backend(), ordinal)? };
-            let comm = Comm::new(device, Config::from_env()?, true, usage)?;
+            let comm = Comm::new(device, config.clone(), is_blocking, usage)?;
             add_join(group, Newborn::announce(comm, place), Seat::new(id, rank, ranks)?);
         }
         Ok(())
@@ -91,9 +96,13 @@ pub unsafe fn split(
         let (place, parent) = (cleared(place)?, parent.comm()?);
         let live = parent.ready()?;
         // SAFETY: the caller's pointer.
-        let is_blocking = unsafe { config::is_blocking(config) }?.unwrap_or(parent.is_blocking);
+        let (wishes, mut config) = (unsafe { config::wishes(config) }?, parent.config.clone());
+        let is_blocking = match wishes {
+            Some(wishes) => wishes.grant(&config::settings()?, &mut config),
+            None => parent.is_blocking,
+        };
         let colour = (colour != NO_COLOUR).then_some(colour as u32);
-        let child = colour.map(|_| Comm::new(parent.device, parent.config.clone(), is_blocking, fork::Use::begin()?));
+        let child = colour.map(|_| Comm::new(parent.device, config, is_blocking, fork::Use::begin()?));
         let child = child.transpose()?;
         group.newborns.extend(child.clone().map(|child| Newborn::announce(child, place)));
         group.errands.push(Errand::new(parent, move |parent, give_up| {

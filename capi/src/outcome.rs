@@ -7,6 +7,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use anyccl::Error;
 use parking_lot::Mutex;
 
+use crate::fork;
+
 /// `ncclResult_t`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
@@ -73,7 +75,7 @@ impl Failure {
         self
     }
 
-    /// Makes it the last error.
+    /// Makes it the last error, and logs it unless it already was.
     #[cold]
     pub fn report(self, function: &str) -> Code {
         let (code, cause) = *self.0;
@@ -81,6 +83,9 @@ impl Failure {
         // Of two errors at once, either may stay. Not waiting also spares a forked child a hang.
         if let Some(mut last) = LAST_ERROR.try_lock() {
             let length = message.floor_char_boundary(last.len() - 1);
+            if (last[length] != 0 || last[..length] != message.as_bytes()[..length]) && fork::check().is_ok() {
+                log::warn!("{message}");
+            }
             last[length] = 0;
             last[..length].copy_from_slice(&message.as_bytes()[..length]);
         }
