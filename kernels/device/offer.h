@@ -16,6 +16,12 @@ ANYCCL_INLINE Address translate(const Work& work, u32 table, Address address, u3
   return address + loadRelaxed<u64>(block().team.translations + 8 * (table * work.ranks + peer));
 }
 
+// Calls of different sizes can have one fingerprint, and would then run past each other's buffers. The message's number
+// keeps an earlier offer's terms from passing for this one's.
+ANYCCL_INLINE u64 termsOf(const Work& work, u32 message) {
+  return (work.bytes << 16 | work.collective << 8 | work.root) ^ message * 0x9e3779b97f4a7c15ull;
+}
+
 ANYCCL_INLINE u32 exchangeOffer(const Work& work, u32 peer) {
   Block& b = block();
   const Link link(peer);
@@ -24,6 +30,7 @@ ANYCCL_INLINE u32 exchangeOffer(const Work& work, u32 peer) {
   const Address ours = link.noticeOut(out) + Notice::kBuffersAt, theirs = link.noticeIn(in) + Notice::kBuffersAt;
   storeRelaxed<u64>(ours, translate(work, work.translations[0], work.input, peer));
   storeRelaxed<u64>(ours + 8, translate(work, work.translations[1], work.output, peer));
+  storeRelaxed<u64>(link.noticeOut(out) + Notice::kTermsAt, termsOf(work, out));
   // Pairs with the fence in `withdrawOffer`: either the peer sees this block inside, or this block sees its fault.
   storeRelaxed<u32>(insideFlag(work.rank), 1);
   fenceSequential();
@@ -33,10 +40,14 @@ ANYCCL_INLINE u32 exchangeOffer(const Work& work, u32 peer) {
 
   if (u32 fault = link.awaitNotice(in)) return fault;
   fenceAcquire();
-  b.buffers[peer][0] = loadRelaxed<u64>(theirs);
-  b.buffers[peer][1] = loadRelaxed<u64>(theirs + 8);
-  if (b.buffers[peer][0] == 0) b.all_reachable = false;
-  return loadRelaxed<u32>(b.inbox + InboxHead::kFaultAt);
+  // All are loaded before any is used: one trip to memory.
+  const u64 input = loadRelaxed<u64>(theirs), output = loadRelaxed<u64>(theirs + 8);
+  const u64 terms = loadRelaxed<u64>(link.noticeIn(in) + Notice::kTermsAt);
+  const u32 fault = loadRelaxed<u32>(work.inbox + InboxHead::kFaultAt);
+  b.buffers[peer][0] = input;
+  b.buffers[peer][1] = output;
+  if (input == 0) b.all_reachable = false;
+  return fault == 0 && terms != termsOf(work, in) ? faultWord(kFaultMismatch, peer) : fault;
 }
 
 // Leaves in `all_reachable`, alike on all ranks, whether the direct schedule can run. Returns a fault, or zero.
@@ -59,14 +70,16 @@ ANYCCL_INLINE void leavePeers() {
 }
 
 // After a fault has been spread: the caller may free its buffers once the kernel ends, so wait until no peer is in
-// them. The wait is bounded because a peer may have died inside.
+// them. The wait is bounded because a peer may have died inside. One that lives notices no fault while it folds, so it
+// gets a microsecond for each KiB too.
 ANYCCL_INLINE void withdrawOffer() {
   fenceSequential();
   blockBarrier();
   leavePeers();
   const u32 peer = threadIndex();
   if (peer >= block().ranks || peer == block().rank) return;
-  for (u32 naps = 0; naps < 1u << 18 && loadRelaxed<u32>(insideFlag(peer)) != 0; naps++) nap();
+  u32 naps = (1u << 18) + u32(block().total_bytes >> 10);
+  while (naps-- > 0 && loadRelaxed<u32>(insideFlag(peer)) != 0) nap();
 }
 
 }  // namespace anyccl

@@ -180,7 +180,10 @@ crate::declare::shared! {
             next: u8,
             /// In the first work of a row: the most blocks that any of its works has.
             columns: u8,
-            unused: [u8; 4],
+            /// With `bytes`, they decide what a direct schedule touches of each buffer.
+            collective: u8,
+            root: u8,
+            unused: [u8; 2],
         }
 
         /// The parameter of `anyccl_run`. Row `y` of the grid starts with work `y`.
@@ -245,7 +248,8 @@ crate::declare::shared! {
             stamp: u64,
             /// In the message that offers buffers: the input and the output as the reader addresses them, or zero.
             buffers: [u64; 2],
-            unused: u64,
+            /// In that message: what the writer's call is.
+            terms: u64,
         }
 
         Mailbox {

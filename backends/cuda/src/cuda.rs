@@ -134,6 +134,7 @@ impl Driver for Cuda {
                 multiprocessors: self.attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
                 warp_size: self.attribute(device, CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,
                 max_block_threads: self.attribute(device, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
+                fences_coarse_memory: true,
             })
         }
     }

@@ -55,9 +55,12 @@ impl Device for Gpu {
     }
 
     fn export(&self, address: usize, bytes: usize) -> Result<Option<Export>> {
-        self.locate(address, bytes)?;
+        // The peers in this process use the address as it is, and may reach no GPU but this one.
+        if !self.locate(address, bytes)?.shared_in_process {
+            return Ok(None);
+        }
         let _entered = self.enter_aside()?;
-        let Memory::Device { base, bytes, shareable: true, .. } = self.driver().memory_at(address as u64)? else {
+        let Memory::Device { base, bytes, .. } = self.driver().memory_at(address as u64)? else {
             return Ok(None);
         };
         // SAFETY: the driver has just named it as the start of such an allocation.

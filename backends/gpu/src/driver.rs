@@ -51,6 +51,8 @@ pub struct Properties {
     pub multiprocessors: u32,
     pub warp_size: u32,
     pub max_block_threads: u32,
+    /// Whether fences make [`Coherence::Coarse`] memory coherent between running kernels of this and other devices.
+    pub fences_coarse_memory: bool,
 }
 
 /// What an address refers to.
@@ -149,7 +151,7 @@ pub trait Driver: Send + Sync + 'static {
     fn create_event(&self) -> Result<Event>;
     unsafe fn destroy_event(&self, event: Event) -> Result<()>;
     unsafe fn record(&self, event: Event, stream: Stream) -> Result<()>;
-    /// Orders the stream's later work after the event.
+    /// Orders the stream's later work after the event. If that was captured, the stream must be in its capture.
     unsafe fn wait_event(&self, stream: Stream, event: Event) -> Result<()>;
     unsafe fn synchronize_event(&self, event: Event) -> Result<()>;
 

@@ -136,6 +136,7 @@ impl GpuExecutor {
             Scalar::Bits(bits) => (bits, 0),
             Scalar::At(address) => (address as u64, data_type.bytes() as u8),
         };
+        let can_offer = self.sharing == ranks || self.gpu.properties().fences_coarse_memory;
         let transfer = |track: usize| (MAX_CHANNELS + track * MAX_TRANSFER_CHANNELS, self.layout.channels);
         let (first_sequence, first_channel) = match task.track {
             Track::Collectives => (0, 0),
@@ -154,7 +155,7 @@ impl GpuExecutor {
             fingerprint: task.fingerprint,
             program: program.offset,
             lane_words: program.lane_words,
-            translations: work.translations.unwrap_or([UNREACHABLE as u16; 2]),
+            translations: work.translations.filter(|_| can_offer).unwrap_or([UNREACHABLE as u16; 2]),
             first_sequence: first_sequence as u16,
             first_channel: first_channel as u8,
             lanes: program.lanes,
@@ -166,6 +167,8 @@ impl GpuExecutor {
             reduction: reduction(task.reduction),
             scaling: reduction(task.scaling),
             scalar_bytes,
+            collective: task.shape.collective as u8,
+            root: task.shape.root as u8,
             ..Zeroable::zeroed()
         }
     }

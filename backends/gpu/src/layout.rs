@@ -2,7 +2,7 @@
 
 use anyccl_core::device::TRANSLATION_TABLES;
 use anyccl_core::schedule::Schedule;
-use anyccl_core::{Allowed, Error, Protocol, Result, Team, Tuning};
+use anyccl_core::{Error, Protocol, Result, Team, Tuning};
 use anyccl_kernels::abi::{
     self, Counters, InboxHead, LINE_BYTES, LINE_DATA_BYTES, MAX_CHANNELS, MAX_TRANSFER_CHANNELS, Mailbox, SLOTS,
     Tiling, Workspace,
@@ -59,9 +59,8 @@ impl Layout {
             let enough = if sharing > 1 || team.ranks() == 1 { MAX_CHANNELS } else { MAX_CHANNELS / 2 };
             channels = channels.min(multiprocessors / sharing).min(enough.max(config.min_channels.unwrap_or(0)));
         }
-        // LL128 is used only when forced, so the usual configurations give its room to Simple.
-        let usual = [None, Some(Protocol::Simple), Some(Protocol::Ll)].map(Allowed::from);
-        let has_ll128 = !usual.contains(&config.protocols);
+        // LL128 is used only when forced. Otherwise Simple has its room.
+        let has_ll128 = config.protocols.forces(Protocol::Ll128);
         let most_slot = config.fifo_bytes.map_or(usize::MAX, |bytes| LEAST_SLOT.max(bytes / SLOTS));
         Ok(Self::fit(team.ranks(), channels, has_ll128, most_slot))
     }

@@ -34,13 +34,13 @@ impl Stream {
     }
 
     pub fn synchronize(&self) -> Result<()> {
-        let _entered = self.gpu.enter()?;
+        let _entered = self.gpu.enter_aside()?;
         // SAFETY: the stream is live.
         Ok(unsafe { self.gpu.driver().synchronize(self.handle) }?)
     }
 
     pub fn is_idle(&self) -> Result<bool> {
-        let _entered = self.gpu.enter()?;
+        let _entered = self.gpu.enter_aside()?;
         // SAFETY: the stream is live.
         Ok(unsafe { self.gpu.driver().is_idle(self.handle) }?)
     }

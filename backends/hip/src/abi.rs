@@ -9,6 +9,7 @@ pub const NO_DEVICE: Status = 100;
 pub const NOT_READY: Status = 600;
 pub const PEER_ACCESS_ALREADY_ENABLED: Status = 704;
 
+pub const STREAM_LEGACY: usize = 1;
 pub const STREAM_NON_BLOCKING: c_uint = 1;
 pub const EVENT_DISABLE_TIMING: c_uint = 2;
 pub const HOST_REGISTER_PORTABLE: c_uint = 1;
@@ -16,6 +17,7 @@ pub const HOST_REGISTER_MAPPED: c_uint = 2;
 pub const MEMCPY_DEFAULT: c_uint = 4;
 pub const CAPTURE_STATUS_NONE: c_uint = 0;
 pub const CAPTURE_MODE_THREAD_LOCAL: c_uint = 1;
+pub const ADD_CAPTURE_DEPENDENCIES: c_uint = 0;
 pub const POINTER_IS_IPC_CAPABLE: c_uint = 10;
 pub const LAUNCH_BUFFER_POINTER: usize = 1;
 pub const LAUNCH_BUFFER_SIZE: usize = 2;

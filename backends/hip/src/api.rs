@@ -7,7 +7,7 @@ use libloading::os::unix::Library;
 
 use crate::abi::{self, DeviceProperties, Dialect, IpcMemHandle, PointerAttributes, Status};
 
-/// A stream, event, module, function or graph, or an address.
+/// A stream, event, module, function, graph or node, or an address.
 pub type Pointer = *mut c_void;
 
 /// Hands the list of entry points to a macro, so that tests check the list that is loaded. All exist from HIP 5.1.
@@ -57,7 +57,10 @@ macro_rules! with_entry_points {
             hipEventRecord(Pointer, Pointer) -> Status;
             hipEventSynchronize(Pointer) -> Status;
 
-            hipStreamGetCaptureInfo(Pointer, *mut c_uint, *mut u64) -> Status;
+            hipStreamGetCaptureInfo_v2(
+                Pointer, *mut c_uint, *mut u64, *mut Pointer, *mut *const Pointer, *mut usize
+            ) -> Status;
+            hipStreamUpdateCaptureDependencies(Pointer, *mut Pointer, usize, c_uint) -> Status;
             hipThreadExchangeStreamCaptureMode(*mut c_uint) -> Status;
             hipStreamBeginCapture(Pointer, c_uint) -> Status;
             hipStreamEndCapture(Pointer, *mut Pointer) -> Status;

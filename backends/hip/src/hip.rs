@@ -1,7 +1,9 @@
 //! The driver trait in terms of the HIP runtime.
 
+use std::collections::BTreeSet;
 use std::ffi::CStr;
-use std::ptr::null_mut;
+use std::ptr::{null, null_mut};
+use std::sync::{Mutex, PoisonError, RwLock};
 
 use anyccl_gpu::driver::*;
 
@@ -29,6 +31,29 @@ pub struct Hip {
     api: Api,
     version: i32,
     device_count: u32,
+    allocations: RwLock<BTreeSet<Address>>,
+}
+
+/// What an [`Event`] points to.
+///
+/// HIP takes a wait for a captured event as a fork. If forks form a circle, as when a stream waits for itself,
+/// `hipStreamEndCapture` recurses without end. So a capture is ordered by its nodes, and sees no event.
+struct Marker {
+    event: Pointer,
+    /// `None` unless it was last recorded in a capture.
+    nodes: Mutex<Option<Vec<Pointer>>>,
+}
+
+/// # Safety
+/// The event must be live.
+unsafe fn marker<'a>(event: Event) -> &'a Marker {
+    // SAFETY: `create_event` made it from a box.
+    unsafe { &*(event.0 as *const Marker) }
+}
+
+/// Several calls take `hipStreamLegacy` for an address, so the default stream always goes as null.
+fn handle_of(stream: Stream) -> Pointer {
+    if stream.0 == abi::STREAM_LEGACY { null_mut() } else { stream.0 as _ }
 }
 
 impl Hip {
@@ -43,7 +68,8 @@ impl Hip {
             if count <= 0 {
                 return Err(DriverError("the HIP runtime finds no device".into()));
             }
-            Ok(Self { version: get!(api, hipRuntimeGetVersion(_))?, device_count: count as u32, api })
+            let version = get!(api, hipRuntimeGetVersion(_))?;
+            Ok(Self { api, version, device_count: count as u32, allocations: RwLock::default() })
         }
     }
 
@@ -68,18 +94,42 @@ impl Hip {
         Ok((u128::from_le_bytes(uuid) ^ u128::from_le_bytes(bus)).to_le_bytes())
     }
 
-    /// False where the runtime is too old to tell: a peer's access to pool or virtual memory would fault.
-    fn is_shareable(&self, address: Address) -> bool {
+    /// Where the runtime cannot tell, as in HIP 5 and 6.2, only the library's own allocations are: a peer's access to
+    /// pool or virtual memory would fault.
+    fn is_shareable(&self, base: Address) -> bool {
+        if self.allocations.read().unwrap_or_else(PoisonError::into_inner).contains(&base) {
+            return true;
+        }
         let mut capable = 0u32;
         let place = (&raw mut capable).cast();
         // SAFETY: the answer is a boolean of at most four bytes.
-        if unsafe { (self.api.hipPointerGetAttribute)(place, abi::POINTER_IS_IPC_CAPABLE, address as _) }
-            != abi::SUCCESS
-        {
+        if unsafe { (self.api.hipPointerGetAttribute)(place, abi::POINTER_IS_IPC_CAPABLE, base as _) } != abi::SUCCESS {
             self.api.clear_last_error();
             return false;
         }
         capable != 0
+    }
+
+    /// The id of the stream's capture, and the nodes that its next one follows.
+    ///
+    /// # Safety
+    /// The stream must be live, and get no work while the nodes are borrowed.
+    unsafe fn capture<'a>(&self, stream: Stream) -> Result<Option<(u64, &'a [Pointer])>> {
+        // The default stream cannot be captured, and early runtimes fail when asked about it.
+        let stream = handle_of(stream);
+        if stream.is_null() {
+            return Ok(None);
+        }
+        let (mut state, mut id, mut nodes, mut count) = (abi::CAPTURE_STATUS_NONE, 0, null(), 0);
+        // SAFETY: the caller's promise. The runtime names that many nodes, in an array that the stream keeps.
+        unsafe {
+            call!(
+                self.api,
+                hipStreamGetCaptureInfo_v2(stream, &mut state, &mut id, null_mut(), &mut nodes, &mut count)
+            )?;
+            let nodes = if count == 0 { &[] } else { std::slice::from_raw_parts(nodes, count) };
+            Ok((state != abi::CAPTURE_STATUS_NONE).then_some((id, nodes)))
+        }
     }
 }
 
@@ -98,10 +148,13 @@ impl Driver for Hip {
 
     fn properties(&self, ordinal: u32) -> Result<Properties> {
         let (raw, offsets) = (self.raw_properties(ordinal)?, &self.api.dialect.offsets);
+        // Modes follow the name, as in `gfx942:sramecc+:xnack-`; the kernels are built to run in any.
+        let architecture: String = raw.text(offsets.architecture).split(':').take(1).collect();
         Ok(Properties {
             name: raw.text(offsets.name),
-            // Modes follow the name, as in `gfx942:sramecc+:xnack-`; the kernels are built to run in any.
-            architecture: raw.text(offsets.architecture).split(':').take(1).collect(),
+            // On the others, a fence neither writes back nor invalidates the L2 cache.
+            fences_coarse_memory: ["gfx90a", "gfx942", "gfx950"].contains(&&*architecture),
+            architecture,
             uuid: self.uuid(ordinal)?,
             memory_bytes: raw.size(offsets.memory_bytes),
             multiprocessors: raw.int(offsets.multiprocessors),
@@ -191,7 +244,7 @@ impl Driver for Hip {
             (&raw mut bytes).cast(),
             abi::LAUNCH_END as _,
         ];
-        let (function, stream, extra) = (function.0 as _, stream.0 as _, extra.as_mut_ptr());
+        let (function, stream, extra) = (function.0 as _, handle_of(stream), extra.as_mut_ptr());
         // SAFETY: the runtime copies the parameters before it returns; the caller vouches for the rest.
         unsafe {
             call!(self.api, hipModuleLaunchKernel(function, x, y, 1, threads, 1, 1, 0, stream, null_mut(), extra))
@@ -212,10 +265,12 @@ impl Driver for Hip {
         if pointer.is_null() {
             return Err(DriverError(format!("the HIP runtime gave no memory for {bytes} bytes ({coherence:?})")));
         }
+        self.allocations.write().unwrap_or_else(PoisonError::into_inner).insert(pointer as Address);
         Ok(pointer as Address)
     }
 
     unsafe fn free(&self, address: Address) -> Result<()> {
+        self.allocations.write().unwrap_or_else(PoisonError::into_inner).remove(&address);
         // SAFETY: the caller's promise.
         unsafe { call!(self.api, hipFree(address as _)) }
     }
@@ -251,7 +306,7 @@ impl Driver for Hip {
             let mut bytes = 0;
             // SAFETY: the call only looks the address up.
             let base = unsafe { get!(self.api, hipMemGetAddressRange(_, &mut bytes, address as _)) }? as Address;
-            let shareable = self.is_shareable(address);
+            let shareable = self.is_shareable(base);
             Memory::Device { ordinal: found.device as u32, base, bytes: bytes as u64, shareable }
         } else if found.memory_type == self.api.dialect.host_memory && !found.device_pointer.is_null() {
             Memory::Pinned { device_address: found.device_pointer as Address }
@@ -262,12 +317,12 @@ impl Driver for Hip {
 
     unsafe fn copy(&self, to: Address, from: Address, bytes: usize, stream: Stream) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { call!(self.api, hipMemcpyAsync(to as _, from as _, bytes, abi::MEMCPY_DEFAULT, stream.0 as _)) }
+        unsafe { call!(self.api, hipMemcpyAsync(to as _, from as _, bytes, abi::MEMCPY_DEFAULT, handle_of(stream))) }
     }
 
     unsafe fn zero(&self, address: Address, bytes: usize, stream: Stream) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { call!(self.api, hipMemsetAsync(address as _, 0, bytes, stream.0 as _)) }
+        unsafe { call!(self.api, hipMemsetAsync(address as _, 0, bytes, handle_of(stream))) }
     }
 
     unsafe fn ipc_export(&self, base: Address) -> Result<IpcHandle> {
@@ -299,17 +354,17 @@ impl Driver for Hip {
 
     unsafe fn destroy_stream(&self, stream: Stream) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { call!(self.api, hipStreamDestroy(stream.0 as _)) }
+        unsafe { call!(self.api, hipStreamDestroy(handle_of(stream))) }
     }
 
     unsafe fn synchronize(&self, stream: Stream) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { call!(self.api, hipStreamSynchronize(stream.0 as _)) }
+        unsafe { call!(self.api, hipStreamSynchronize(handle_of(stream))) }
     }
 
     unsafe fn is_idle(&self, stream: Stream) -> Result<bool> {
         // SAFETY: the caller's promise.
-        let status = unsafe { (self.api.hipStreamQuery)(stream.0 as _) };
+        let status = unsafe { (self.api.hipStreamQuery)(handle_of(stream)) };
         if self.api.refused(status, abi::NOT_READY) {
             return Ok(false);
         }
@@ -318,38 +373,46 @@ impl Driver for Hip {
 
     fn create_event(&self) -> Result<Event> {
         // SAFETY: the call only fills in its result.
-        Ok(Event(unsafe { get!(self.api, hipEventCreateWithFlags(_, abi::EVENT_DISABLE_TIMING)) }? as usize))
+        let event = unsafe { get!(self.api, hipEventCreateWithFlags(_, abi::EVENT_DISABLE_TIMING)) }?;
+        Ok(Event(Box::into_raw(Box::new(Marker { event, nodes: Mutex::default() })) as usize))
     }
 
     unsafe fn destroy_event(&self, event: Event) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { call!(self.api, hipEventDestroy(event.0 as _)) }
+        // SAFETY: the caller's promise; `create_event` made it from a box.
+        unsafe { call!(self.api, hipEventDestroy(Box::from_raw(event.0 as *mut Marker).event)) }
     }
 
     unsafe fn record(&self, event: Event, stream: Stream) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { call!(self.api, hipEventRecord(event.0 as _, stream.0 as _)) }
+        unsafe {
+            let (marker, capture) = (marker(event), self.capture(stream)?);
+            *marker.nodes.lock().unwrap_or_else(PoisonError::into_inner) = capture.map(|(_, nodes)| nodes.to_vec());
+            if capture.is_some() { Ok(()) } else { call!(self.api, hipEventRecord(marker.event, handle_of(stream))) }
+        }
     }
 
     unsafe fn wait_event(&self, stream: Stream, event: Event) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { call!(self.api, hipStreamWaitEvent(stream.0 as _, event.0 as _, 0)) }
+        // SAFETY: the caller's promise. Nodes last as long as their capture.
+        unsafe {
+            let (marker, stream, add) = (marker(event), handle_of(stream), abi::ADD_CAPTURE_DEPENDENCIES);
+            match marker.nodes.lock().unwrap_or_else(PoisonError::into_inner).as_deref_mut() {
+                None => call!(self.api, hipStreamWaitEvent(stream, marker.event, 0)),
+                Some([]) => Ok(()),
+                Some(nodes) => {
+                    call!(self.api, hipStreamUpdateCaptureDependencies(stream, nodes.as_mut_ptr(), nodes.len(), add))
+                }
+            }
+        }
     }
 
     unsafe fn synchronize_event(&self, event: Event) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { call!(self.api, hipEventSynchronize(event.0 as _)) }
+        unsafe { call!(self.api, hipEventSynchronize(marker(event).event)) }
     }
 
     unsafe fn capture_id(&self, stream: Stream) -> Result<Option<u64>> {
-        // The default stream cannot be captured, and early runtimes fail when asked about it.
-        if stream == Stream(0) {
-            return Ok(None);
-        }
-        let (mut state, mut id) = (abi::CAPTURE_STATUS_NONE, 0);
         // SAFETY: the caller's promise.
-        unsafe { call!(self.api, hipStreamGetCaptureInfo(stream.0 as _, &mut state, &mut id)) }?;
-        Ok((state != abi::CAPTURE_STATUS_NONE).then_some(id))
+        Ok(unsafe { self.capture(stream) }?.map(|(id, _)| id))
     }
 
     fn exchange_capture_mode(&self, mut mode: u32) -> Result<u32> {
@@ -360,14 +423,14 @@ impl Driver for Hip {
 
     unsafe fn begin_capture(&self, stream: Stream) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { call!(self.api, hipStreamBeginCapture(stream.0 as _, abi::CAPTURE_MODE_THREAD_LOCAL)) }
+        unsafe { call!(self.api, hipStreamBeginCapture(handle_of(stream), abi::CAPTURE_MODE_THREAD_LOCAL)) }
     }
 
     unsafe fn end_capture(&self, stream: Stream) -> Result<Graph> {
         let mut graph = null_mut();
         // SAFETY: the caller's promise; an instantiated graph outlives its template.
         unsafe {
-            call!(self.api, hipStreamEndCapture(stream.0 as _, &mut graph))?;
+            call!(self.api, hipStreamEndCapture(handle_of(stream), &mut graph))?;
             let instantiated = get!(self.api, hipGraphInstantiate(_, graph, null_mut(), null_mut(), 0));
             call!(self.api, hipGraphDestroy(graph))?;
             Ok(Graph(instantiated? as usize))
@@ -376,7 +439,7 @@ impl Driver for Hip {
 
     unsafe fn launch_graph(&self, graph: Graph, stream: Stream) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { call!(self.api, hipGraphLaunch(graph.0 as _, stream.0 as _)) }
+        unsafe { call!(self.api, hipGraphLaunch(graph.0 as _, handle_of(stream))) }
     }
 
     unsafe fn destroy_graph(&self, graph: Graph) -> Result<()> {

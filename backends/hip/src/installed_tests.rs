@@ -112,6 +112,8 @@ fn constants_match() {
             hip7::hipStreamCaptureMode_hipStreamCaptureModeThreadLocal;
         anyccl_gpu::driver::RELAXED_CAPTURE, Mode::hipStreamCaptureModeRelaxed,
             hip7::hipStreamCaptureMode_hipStreamCaptureModeRelaxed;
+        ADD_CAPTURE_DEPENDENCIES, hip5::hipStreamUpdateCaptureDependenciesFlags::hipStreamAddCaptureDependencies,
+            hip7::hipStreamUpdateCaptureDependenciesFlags_hipStreamAddCaptureDependencies;
         POINTER_IS_IPC_CAPABLE, hip5::hipPointer_attribute::HIP_POINTER_ATTRIBUTE_IS_LEGACY_HIP_IPC_CAPABLE,
             hip7::hipPointer_attribute_HIP_POINTER_ATTRIBUTE_IS_LEGACY_HIP_IPC_CAPABLE;
     }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::thread::{self, ThreadId};
 
 use crate::config::Vendor;
-use crate::error::{Error, Result, require};
+use crate::error::{Error, Result, require, violation};
 use crate::gpu::{Gpu, State};
 use crate::graph::Node;
 use crate::queues::Work;
@@ -34,6 +34,8 @@ struct Capture {
     thread: ThreadId,
     nodes: Vec<Node>,
     branches: usize,
+    /// On HIP: each branch that has waited for an event, after the event's branch. The first never counts as waiting.
+    forks: Vec<[usize; 2]>,
     valid: bool,
 }
 
@@ -69,6 +71,7 @@ impl Captures {
 
     /// Makes a stream wait for a captured event, which draws the stream into the capture.
     pub fn join(&mut self, stream: &mut Stream, event: Position) -> Result {
+        let (is_hip, from) = (self.vendor == Vendor::Hip as usize, event.branch);
         let capture = self.valid(event.capture)?;
         if stream.is_legacy() {
             return self.invalidate(event.capture, Error::CaptureImplicit);
@@ -84,6 +87,8 @@ impl Captures {
                 capture.branches += 1;
             }
         }
+        let waiting = stream.capture.as_ref().filter(|own| is_hip && own.branch != 0);
+        capture.forks.extend(waiting.map(|own| [from, own.branch]));
         Ok(())
     }
 }
@@ -124,6 +129,13 @@ fn all_joined(nodes: &[Node], last: &[usize]) -> bool {
     })
 }
 
+fn has_circle(mut forks: Vec<[usize; 2]>) -> bool {
+    while let Some(last) = forks.iter().position(|&[_, to]| forks.iter().all(|&[from, _]| from != to)) {
+        forks.swap_remove(last);
+    }
+    !forks.is_empty()
+}
+
 impl Gpu {
     pub fn exchange_capture_mode(&self, mode: &mut u32) -> Result {
         require(*mode <= RELAXED, Error::InvalidValue)?;
@@ -140,8 +152,8 @@ impl Gpu {
         require(stream.capture.is_none(), Error::IllegalState)?;
         let id = new_handle() as u64;
         stream.capture = Some(Position { capture: id, branch: 0, after: Vec::new() });
-        let capture = Capture { mode, thread: thread::current().id(), nodes: Vec::new(), branches: 1, valid: true };
-        state.captures.open.insert(id, capture);
+        let (thread, nodes, forks) = (thread::current().id(), Vec::new(), Vec::new());
+        state.captures.open.insert(id, Capture { mode, thread, nodes, branches: 1, forks, valid: true });
         Ok(())
     }
 
@@ -157,6 +169,26 @@ impl Gpu {
             require(blocking.all(|other| other.capture.is_none()), Error::CaptureImplicit)?;
         }
         Ok(id.map(|id| (id, state.captures.open[&id].valid)))
+    }
+
+    /// The nodes that the stream's next one follows, in the stream's own array.
+    pub fn capture_dependencies(&self, stream: StreamRef) -> Result<(*const usize, usize)> {
+        let state = &mut *self.state.lock();
+        let handle = state.streams.resolve(stream)?;
+        let nodes = state.streams.get(handle).capture.as_ref().map_or(&[][..], |position| &position.after);
+        Ok((nodes.as_ptr(), nodes.len()))
+    }
+
+    pub fn add_capture_dependencies(&self, stream: StreamRef, nodes: &[usize]) -> Result {
+        let state = &mut *self.state.lock();
+        let handle = state.streams.resolve(stream)?;
+        let position = state.streams.get(handle).capture.as_mut().ok_or(Error::IllegalState)?;
+        let known = state.captures.valid(position.capture)?.nodes.len();
+        require(nodes.iter().all(|&node| node < known), Error::InvalidValue)?;
+        position.after.extend(nodes);
+        position.after.sort_unstable();
+        position.after.dedup();
+        Ok(())
     }
 
     /// Returns the graph.
@@ -175,6 +207,9 @@ impl Gpu {
         require(capture.mode == RELAXED || capture.thread == thread::current().id(), Error::CaptureWrongThread)?;
         require(capture.valid, Error::CaptureInvalidated)?;
         require(all_joined(&capture.nodes, &position.after), Error::CaptureUnjoined)?;
+        if has_circle(capture.forks) {
+            violation("captured streams have waited in a circle, which HIP follows until its stack overflows");
+        }
         Ok(state.graphs.define(capture.nodes))
     }
 }

@@ -155,7 +155,7 @@ exports! {
         gpu()?.launch(function, [grid_x, grid_y, grid_z], [x, y, z], parameters, on(stream))
     }
 
-    fn cuMemAlloc_v2(address: Out<u64>, bytes: u64) { address.set(gpu()?.allocate(current()?, bytes)?) }
+    fn cuMemAlloc_v2(address: Out<u64>, bytes: u64) { address.set(gpu()?.allocate(current()?, bytes, true)?) }
     fn cuMemFree_v2(address: u64) { gpu()?.free(address) }
     fn cuMemGetInfo_v2(free: Out<u64>, total: Out<u64>) {
         free.set(gpu()?.free_bytes(current()?))?;

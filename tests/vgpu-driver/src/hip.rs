@@ -5,12 +5,11 @@ use std::ffi::{CStr, c_char, c_void};
 use std::sync::OnceLock;
 
 use crate::config::Vendor;
-use crate::error::{self, Error, Result, require};
+use crate::error::{self, Error, Result, require, violation};
 use crate::ffi::{Out, code, exports, report_capture, write_text};
 use crate::gpu::Gpu;
 use crate::ipc::Handle;
 use crate::module::{Function, Module, Parameters};
-use crate::regions::Kind;
 use crate::streams::StreamRef;
 
 thread_local! {
@@ -72,8 +71,9 @@ fn pointer_attributes(gpu: &Gpu, address: u64) -> PointerAttributes {
 }
 
 /// HIP answers a request for no bytes with a null pointer.
-fn allocate(bytes: u64) -> Result<u64> {
-    if bytes == 0 { Ok(0) } else { gpu()?.allocate(CURRENT.get(), bytes) }
+fn allocate(bytes: u64, flags: u32) -> Result<u64> {
+    let is_coherent = flags != 0 || !["gfx908", "gfx1100"].contains(&&*gpu()?.config.architecture);
+    if bytes == 0 { Ok(0) } else { gpu()?.allocate(CURRENT.get(), bytes, is_coherent) }
 }
 
 #[unsafe(no_mangle)]
@@ -133,10 +133,10 @@ exports! {
         gpu()?.launch(function, [grid_x, grid_y, grid_z], [x, y, z], parameters, on(stream))
     }
 
-    fn hipMalloc(address: Out<u64>, bytes: u64) { address.set(allocate(bytes)?) }
+    fn hipMalloc(address: Out<u64>, bytes: u64) { address.set(allocate(bytes, 0)?) }
     fn hipExtMallocWithFlags(address: Out<u64>, bytes: u64, flags: u32) {
         require(flags <= 3, Error::InvalidValue)?;
-        address.set(allocate(bytes)?)
+        address.set(allocate(bytes, flags)?)
     }
     fn hipFree(address: u64) { gpu()?.free(address) }
     fn hipMemGetInfo(free: Out<u64>, total: Out<u64>) {
@@ -149,11 +149,8 @@ exports! {
     fn hipPointerGetAttributes(result: Out<PointerAttributes>, address: u64) {
         result.set(pointer_attributes(gpu()?, address))
     }
-    fn hipPointerGetAttribute(value: Out<bool>, attribute: u32, address: u64) {
-        const IS_LEGACY_IPC_CAPABLE: u32 = 10;
-        require(attribute == IS_LEGACY_IPC_CAPABLE, Error::NotSupported)?;
-        value.set(matches!(gpu()?.regions.at(address).ok_or(Error::InvalidValue)?.kind, Kind::Device { .. }))
-    }
+    // The backend asks only whether IPC covers an allocation, which HIP does not say.
+    fn hipPointerGetAttribute(_value: usize, _attribute: u32, _address: u64) { Err(Error::NotSupported) }
     fn hipMemGetAddressRange(base: Out<u64>, bytes: Out<u64>, address: u64) {
         let region = gpu()?.regions.at(address).ok_or(Error::NotFound)?;
         base.set(region.start).and(bytes.set(region.bytes))
@@ -179,12 +176,31 @@ exports! {
 
     fn hipEventCreateWithFlags(event: Out<usize>, _flags: u32) { event.set(gpu()?.create_event(CURRENT.get())) }
     fn hipEventDestroy(event: usize) { gpu().map(|gpu| gpu.destroy_event(event)) }
-    fn hipEventRecord(event: usize, stream: usize) { gpu()?.record_event(event, on(stream)) }
+    fn hipEventRecord(event: usize, stream: usize) {
+        if stream == 1 {
+            violation("an event is recorded in hipStreamLegacy, which HIP takes for an address");
+        }
+        gpu()?.record_event(event, on(stream))
+    }
     fn hipEventSynchronize(event: usize) { gpu()?.synchronize_event(event) }
     fn hipEventQuery(event: usize) { gpu()?.query_event(event) }
 
     fn hipStreamGetCaptureInfo(stream: usize, status: Out<u32>, id: Out<u64>) {
         report_capture(gpu()?.capture_of(on(stream))?, &status, &id)
+    }
+    fn hipStreamGetCaptureInfo_v2(
+        stream: usize, status: Out<u32>, id: Out<u64>, graph: usize, nodes: Out<*const usize>, count: Out<usize>,
+    ) {
+        require(graph == 0, Error::NotSupported)?;
+        let (first, length) = gpu()?.capture_dependencies(on(stream))?;
+        nodes.set_if_wanted(first);
+        count.set_if_wanted(length);
+        report_capture(gpu()?.capture_of(on(stream))?, &status, &id)
+    }
+    fn hipStreamUpdateCaptureDependencies(stream: usize, nodes: *const usize, count: usize, flags: u32) {
+        require(flags == 0, Error::NotSupported)?;
+        require(!nodes.is_null(), Error::InvalidValue)?;
+        gpu()?.add_capture_dependencies(on(stream), std::slice::from_raw_parts(nodes, count))
     }
     fn hipThreadExchangeStreamCaptureMode(mode: Option<&mut u32>) {
         gpu()?.exchange_capture_mode(mode.ok_or(Error::InvalidValue)?)

@@ -26,7 +26,8 @@ pub struct Handle {
     owner: u64,
     offset: u64,
     bytes: u64,
-    unused: [u8; 16],
+    is_coherent: u8,
+    unused: [u8; 15],
 }
 
 /// The arenas of other processes, with the address of their contents.
@@ -50,7 +51,8 @@ impl Gpu {
 
     pub fn export(&self, address: u64) -> Result<Handle> {
         require(self.config.ipc, Error::NotSupported)?;
-        let Some(Region { start, bytes, kind: Kind::Device { owner }, .. }) = self.regions.at(address) else {
+        let Some(Region { start, bytes, kind: Kind::Device { owner }, is_coherent, .. }) = self.regions.at(address)
+        else {
             return Err(Error::InvalidValue);
         };
         require(start == address, Error::InvalidValue)?;
@@ -61,7 +63,8 @@ impl Gpu {
             owner: owner as u64,
             offset: self.arena.offset(start),
             bytes,
-            unused: [0; 16],
+            is_coherent: is_coherent.into(),
+            unused: [0; 15],
         };
         // Freeing erases this copy, by which an importer knows a stale handle.
         self.arena.file.write_all_at(bytemuck::bytes_of(&handle), handle.offset - HEADER_BYTES).expect("a header");
@@ -103,7 +106,7 @@ impl Gpu {
         }
         let start = self.arena.reserve(bytes)?;
         let kind = Kind::Imported { owner, opener: device, opens: 1, process, offset };
-        self.regions.insert(Region { start, bytes, backing, kind });
+        self.regions.insert(Region { start, bytes, backing, kind, is_coherent: handle.is_coherent != 0 });
         Ok(start)
     }
 

@@ -25,7 +25,7 @@ impl Gpu {
         self.config.memory_bytes.saturating_sub(own.map(|region| region.bytes).sum())
     }
 
-    pub fn allocate(&self, device: usize, bytes: u64) -> Result<u64> {
+    pub fn allocate(&self, device: usize, bytes: u64, is_coherent: bool) -> Result<u64> {
         self.state.lock().check_unsafe_call()?;
         require(bytes > 0, Error::InvalidValue)?;
         require(bytes <= self.free_bytes(device), Error::OutOfMemory)?;
@@ -33,7 +33,7 @@ impl Gpu {
         let backing = self.arena.backing(start);
         // SAFETY: the range was just reserved, so it is mapped and unused.
         unsafe { ptr::write_bytes(backing as *mut u8, POISON, bytes as usize) };
-        self.regions.insert(Region { start, bytes, backing, kind: Kind::Device { owner: device } });
+        self.regions.insert(Region { start, bytes, backing, kind: Kind::Device { owner: device }, is_coherent });
         Ok(start)
     }
 
@@ -61,7 +61,7 @@ impl Gpu {
         state.check_unsafe_call()?;
         require(bytes > 0 && !self.arena.contains(host) && is_mapped(host, bytes), Error::InvalidValue)?;
         require(self.regions.overlapping(host, bytes).is_none(), Error::AlreadyRegistered)?;
-        let pinned = Region { start: host, bytes, backing: host, kind: Kind::Pinned };
+        let pinned = Region { start: host, bytes, backing: host, kind: Kind::Pinned, is_coherent: true };
         match self.config.vendor {
             Vendor::Cuda => self.regions.insert(pinned),
             // HIP does not promise that the two addresses are equal.

@@ -34,6 +34,8 @@ pub struct Region {
     /// The host address of the contents.
     pub backing: u64,
     pub kind: Kind,
+    /// Whether running kernels of different devices can exchange data in it.
+    pub is_coherent: bool,
 }
 
 impl Region {
@@ -119,6 +121,9 @@ impl Regions {
             }
             Kind::Imported { opener, .. } if opener != device => Err("was opened for another device"),
             Kind::PinnedAlias { .. } => Err("uses the host address of registered memory, not its device address"),
+            _ if !region.is_coherent && region.owner() != Some(device) => {
+                Err("is to another device's coarse-grained memory, which no fence of this architecture covers")
+            }
             _ => Ok(region),
         }
     }

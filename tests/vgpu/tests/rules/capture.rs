@@ -1,7 +1,9 @@
 use std::thread;
 
+use anyccl_vgpu::Vendor;
+
 use crate::api::{Api, LEGACY};
-use crate::scenario::on_each_vendor;
+use crate::scenario::{on, on_each_vendor};
 
 const GLOBAL: u32 = 0;
 const THREAD_LOCAL: u32 = 1;
@@ -79,6 +81,23 @@ fn a_capture_ends_joined_where_it_began() {
         assert_eq!(on_another_thread(api, || api.end_capture(stream)), Err(WRONG_THREAD));
         assert_eq!(api.begin_capture(LEGACY, GLOBAL), Err(UNSUPPORTED));
     });
+}
+
+#[test]
+fn hip_cannot_end_a_capture_whose_forks_form_a_circle() {
+    let waits_for_itself = |api: &Api| {
+        let origin = capturing(api, GLOBAL);
+        let branch = fork(api, origin);
+        api.wait(branch, api.record(branch).unwrap()).unwrap();
+        api.end_capture(origin).unwrap();
+    };
+    on(Vendor::Cuda).passes(waits_for_itself);
+    on(Vendor::Hip).violates("in a circle", waits_for_itself);
+}
+
+#[test]
+fn hip_allows_no_event_in_the_named_legacy_stream() {
+    on(Vendor::Hip).violates("hipStreamLegacy", |api| _ = api.record(1));
 }
 
 #[test]
