@@ -24,6 +24,7 @@ pub struct Buffer<T> {
 
 impl<T: Pod> Buffer<T> {
     pub fn zeroed(device: Device, len: usize) -> Result<Self> {
+        const { assert!(align_of::<T>() <= 256, "a buffer is aligned to 256 bytes") };
         let bytes = len.checked_mul(size_of::<T>()).filter(|&bytes| bytes <= isize::MAX as usize);
         let bytes = bytes.ok_or_else(|| Error::InvalidArgument(format!("a buffer of {len} elements overflows")))?;
         let memory = match device.gpu {

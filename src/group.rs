@@ -1,4 +1,5 @@
 use std::num::NonZeroU64;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use anyccl_core::Call;
 use smallvec::SmallVec;
@@ -40,10 +41,15 @@ impl<'a> Group<'a> {
             stream: stream.map_or(0, |stream| stream.handle()),
         });
         // SAFETY: the operations have borrowed the buffers until this returns, and all streams are waited for.
-        let mut outcome = unsafe { raw::submit_group(submissions) };
-        for stream in streams.iter().flatten() {
-            outcome = outcome.and(stream.synchronize());
+        let submitted = catch_unwind(AssertUnwindSafe(|| unsafe { raw::submit_group(submissions) }));
+        if submitted.is_err() {
+            calls.iter().for_each(|(communicator, _)| communicator.abort());
         }
+        let mut finished = Ok(());
+        for stream in streams.iter().flatten() {
+            finished = finished.and(stream.synchronize());
+        }
+        let outcome = submitted.unwrap_or_else(|panic| resume_unwind(panic)).and(finished);
         outcome.and_then(|()| calls.iter().try_for_each(|(communicator, _)| communicator.status()))
     }
 

@@ -54,14 +54,18 @@ impl Stream {
             return Err(Error::InvalidUsage("a graph outlives a scope; capture calls with `submit`".into()));
         }
         let id = NonZeroU64::MIN.saturating_add(QUEUES.fetch_add(1, Relaxed));
-        let mut queue = Queue { stream: self, id, communicators: Vec::new(), buffers: PhantomData };
+        let mut queue =
+            Queue { stream: self, id, communicators: Vec::new(), failure: Default::default(), buffers: PhantomData };
         let outcome = catch_unwind(AssertUnwindSafe(|| body(&mut queue)));
         if outcome.is_err() {
             queue.communicators.iter().for_each(|communicator| communicator.abort());
         }
         // Not `self`: nested scopes may have swapped their queues.
-        let finished =
-            queue.stream.synchronize().and_then(|()| queue.communicators.iter().try_for_each(|used| used.status()));
+        let finished = queue
+            .stream
+            .synchronize()
+            .and(queue.failure.take())
+            .and_then(|()| queue.communicators.iter().try_for_each(|used| used.status()));
         let value = outcome.unwrap_or_else(|panic| resume_unwind(panic))?;
         finished.map(|()| value)
     }
@@ -69,7 +73,10 @@ impl Stream {
     /// Waits for all that is in the stream.
     pub fn synchronize(&self) -> Result<()> {
         match &self.kind {
-            Kind::Host(stream) => stream.synchronize(),
+            Kind::Host(stream) => {
+                stream.synchronize();
+                Ok(())
+            }
             Kind::Gpu(stream) => stream.synchronize(),
         }
     }
@@ -87,6 +94,7 @@ pub struct Queue<'a> {
     stream: &'a Stream,
     id: NonZeroU64,
     communicators: Vec<&'a Communicator>,
+    failure: anyccl_host::Failure,
     /// Invariant, so that no borrow can end before the scope does.
     buffers: PhantomData<fn(&'a ()) -> &'a ()>,
 }
@@ -115,7 +123,7 @@ impl<'a> Queue<'a> {
                     Rank::Gpu(_) => None,
                 });
                 // SAFETY: the buffers are borrowed until the scope has waited for the stream.
-                unsafe { stream.enqueue(calls) }
+                unsafe { stream.enqueue(calls, &self.failure) }
             }
             Kind::Gpu(stream) => {
                 let stream = stream.handle();

@@ -68,6 +68,9 @@ pub trait Control: Send + Sync + 'static {
 
     fn fault(&self) -> Option<Fault>;
 
+    /// Before a peer's buffer is unmapped, since a peer that has failed does not wait for ever for this rank to leave it.
+    fn await_outside_peers(&self) {}
+
     /// `offsets[r]`, added to an address in a registered buffer, gives that address for rank `r`.
     fn set_translation(&self, table: u16, offsets: &[u64]) -> Result<()>;
 }

@@ -176,6 +176,7 @@ impl<D: Device, C: Control> Agent<D, C> {
             }
             Request::Unmap { table } => {
                 let mapping = self.mappings.lock().remove(&(peer, table));
+                self.control.await_outside_peers();
                 Ok(mapping.map_or(0, |mapping| mapping.address()))
             }
         }

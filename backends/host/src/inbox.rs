@@ -23,6 +23,9 @@ pub struct Head {
     pub doorbell: Padded<Doorbell>,
     /// A bit for each rank that has left.
     departed: Padded<AtomicU64>,
+    /// The exact size, collective and root of the call whose buffers the owner offers. Two fingerprints can be equal by
+    /// chance, and that must not take a rank past the end of a peer's buffer.
+    pub offered: Padded<[AtomicU64; 2]>,
     pub probes: [AtomicU64; MAX_RANKS],
 }
 
@@ -141,6 +144,12 @@ impl Control for HostControl {
         let head = self.inbox.head();
         head.departed.0.fetch_or(1 << peer, Release);
         head.doorbell.0.ring();
+    }
+
+    fn await_outside_peers(&self) {
+        while self.inbox.head().gate.is_inside() {
+            std::thread::yield_now();
+        }
     }
 
     #[inline]

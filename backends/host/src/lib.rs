@@ -20,4 +20,4 @@ mod wait;
 pub use allocation::Allocation;
 pub use device::Host;
 pub use reduce::InstructionSet;
-pub use stream::{Communicator, Stream, run_group};
+pub use stream::{Communicator, Failure, Stream, run_group};

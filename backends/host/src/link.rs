@@ -150,8 +150,9 @@ impl Link {
             peer,
         };
         if first != 0 {
-            // Zeros could pass for the stamp of a message that has yet to come.
+            // Zeros could pass for the stamp or receipt of a message that has yet to come.
             link.lines().notices.iter().for_each(|notice| notice.0[end].stamp.store(first & NUMBER_MASK, Relaxed));
+            link.lines().receipts[end].0.store(receipt.0, Relaxed);
         }
         link
     }

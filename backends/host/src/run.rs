@@ -1,10 +1,12 @@
 //! One call on one rank, as a state machine that stops wherever it would have to wait.
 
-use anyccl_core::Scalar;
+use std::sync::atomic::Ordering::Relaxed;
+
 use anyccl_core::device::{Track, Work};
+use anyccl_core::{Fault, FaultKind, Scalar};
 
 use crate::executor::Setting;
-use crate::inbox::{LANES, TRANSFER_CHANNEL};
+use crate::inbox::{Inbox, LANES, TRANSFER_CHANNEL};
 use crate::lane::{Channel, Halt, Job, Position};
 use crate::program::Routine;
 
@@ -141,6 +143,13 @@ impl<'a> Run<'a> {
             unreachable!("only a direct plan with reachable buffers makes offers")
         };
         let (rank, ranks) = (channel.rank, channel.links.len());
+        let extent = [task.bytes as u64, (task.shape.root as u64) << 8 | task.shape.collective as u64];
+        // The offers publish it. Left alone, it stays in the peers' caches.
+        for (word, value) in setting.control.inbox.head().offered.0.iter().zip(extent) {
+            if word.load(Relaxed) != value {
+                word.store(value, Relaxed);
+            }
+        }
         loop {
             self.progress.phase = match self.progress.phase {
                 Phase::Offering(distance) if distance == ranks => Phase::Collecting { distance: 1, all_good: true },
@@ -153,6 +162,7 @@ impl<'a> Run<'a> {
                 }
                 Phase::Collecting { distance, all_good } if distance == ranks => {
                     if all_good {
+                        agree_on(extent, setting)?;
                         (self.routine, self.job.chunk_bytes) = (&offered.direct, binding.chunk_bytes);
                         (self.job.tile_bytes, self.job.inline_below) =
                             (self.routine.tile_bytes, self.routine.inline_below);
@@ -172,6 +182,13 @@ impl<'a> Run<'a> {
             };
         }
     }
+}
+
+/// No peer can have moved on, since all offers are good and so all wait for this rank.
+fn agree_on(extent: [u64; 2], setting: &Setting) -> Result<(), Halt> {
+    let differs = |inbox: &Inbox| inbox.head().offered.0.each_ref().map(|word| word.load(Relaxed)) != extent;
+    let mismatch = |peer| Halt::Failed(Fault { kind: FaultKind::Mismatch, rank: setting.team.rank, peer });
+    setting.inboxes.iter().position(differs).map(mismatch).map_or(Ok(()), Err)
 }
 
 #[cold]

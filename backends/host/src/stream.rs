@@ -79,12 +79,21 @@ struct Queued {
 
 type Group = SmallVec<[Queued; 2]>;
 
+/// Where a stream leaves the first error of some of its calls.
+#[derive(Clone, Default)]
+pub struct Failure(Arc<Mutex<Option<Error>>>);
+
+impl Failure {
+    pub fn take(&self) -> Result<()> {
+        self.0.lock().take().map_or(Ok(()), Err)
+    }
+}
+
 #[derive(Default)]
 struct Queue {
-    groups: VecDeque<Group>,
+    groups: VecDeque<(Group, Failure)>,
     /// Counts the group that is running too.
     unfinished: usize,
-    failure: Option<Error>,
     closing: bool,
 }
 
@@ -109,7 +118,11 @@ impl Stream {
 
     /// # Safety
     /// The buffers must be valid, and otherwise untouched, until the stream has finished the calls.
-    pub unsafe fn enqueue<'a>(&self, calls: impl Iterator<Item = (&'a Arc<Communicator>, &'a Call)>) -> Result<()> {
+    pub unsafe fn enqueue<'a>(
+        &self,
+        calls: impl Iterator<Item = (&'a Arc<Communicator>, &'a Call)>,
+        failure: &Failure,
+    ) -> Result<()> {
         /// Groups take their turns one at a time, so that no two can wait for each other.
         static TAKING_TURNS: Mutex<()> = Mutex::new(());
 
@@ -124,7 +137,7 @@ impl Stream {
             queued.communicator.queued.fetch_add(1, Relaxed);
         }
         let mut queue = self.shared.queue.lock();
-        queue.groups.push_back(group);
+        queue.groups.push_back((group, failure.clone()));
         queue.unfinished += 1;
         self.shared.changed.notify_all();
         Ok(())
@@ -134,11 +147,10 @@ impl Stream {
         self.shared.queue.lock().unfinished == 0
     }
 
-    /// Waits for all calls so far, and returns the first failure since the last time.
-    pub fn synchronize(&self) -> Result<()> {
+    /// Waits for all calls so far.
+    pub fn synchronize(&self) {
         let mut queue = self.shared.queue.lock();
         self.shared.changed.wait_while(&mut queue, |queue| queue.unfinished > 0);
-        queue.failure.take().map_or(Ok(()), Err)
     }
 }
 
@@ -154,9 +166,9 @@ fn serve(shared: &Shared) {
     let mut queue = shared.queue.lock();
     loop {
         shared.changed.wait_while(&mut queue, |queue| queue.groups.is_empty() && !queue.closing);
-        let Some(group) = queue.groups.pop_front() else { return };
+        let Some((group, failure)) = queue.groups.pop_front() else { return };
         if let Err(error) = MutexGuard::unlocked(&mut queue, || run_queued(group)) {
-            queue.failure.get_or_insert(error);
+            failure.0.lock().get_or_insert(error);
         }
         queue.unfinished -= 1;
         shared.changed.notify_all();

@@ -18,8 +18,8 @@ run_on!([gpus]:
     calls_are_captured_in_forked_streams,
     the_default_stream_has_two_handles,
     a_blocking_call_leaves_a_capture_alone,
-    calls_with_one_fingerprint_stay_in_their_buffers,
 );
+run_on!([cpu, gpus]: calls_with_one_fingerprint_stay_in_their_buffers);
 run_on!([kernels]: zero_copy_is_used_only_where_it_is_coherent);
 
 /// Large enough for zero copy to be chosen.
