@@ -71,6 +71,7 @@ impl<D: Device, C: Control> Agent<D, C> {
             }
             Request::Unmap { table } => {
                 let mapping = self.mappings.lock().remove(&(peer, table));
+                self.control.await_outside_peers();
                 drop(mapping);
                 Ok(Export::default())
             }
