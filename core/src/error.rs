@@ -43,12 +43,12 @@ impl From<anyccl_net::Error> for Error {
     fn from(error: anyccl_net::Error) -> Self {
         use anyccl_net::Error as Net;
         match error {
-            Net::BadId => Self::InvalidArgument(error.to_string()),
-            Net::RankTaken(_) | Net::SizeDisagreement { .. } => Self::InvalidUsage(error.to_string()),
+            Net::BadId | Net::Invalid(_) => Self::InvalidArgument(error.to_string()),
+            Net::RankTaken(_) | Net::Version { .. } | Net::WrongSecret | Net::SizeDisagreement { .. } => Self::InvalidUsage(error.to_string()),
             Net::Timeout { .. } => Self::Timeout(error.to_string()),
             Net::Departed(rank) => Self::PeerDeparted { rank },
             Net::GivenUp => Self::Aborted,
-            Net::Malformed(_) => Self::Connection(error.to_string()),
+            Net::Malformed(_) | Net::Unreachable { .. } | Net::Failed { .. } => Self::Connection(error.to_string()),
             Net::Io(cause) => Self::System { action: "use the control socket", cause },
         }
     }

@@ -1,12 +1,13 @@
 //! How a rank reaches other machines, as the settings describe it.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantArray};
 
-/// It may differ between the ranks of a communicator. Nothing uses it yet.
+/// It may differ between the ranks of a communicator.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Network {
@@ -16,6 +17,8 @@ pub struct Network {
     pub family: Option<Family>,
     /// `NCCL_COMM_ID`: where rank 0 listens.
     pub root: Option<Endpoint>,
+    /// `ANYCCL_SECRET`: what ranks prove to each other when there is a `root`.
+    pub secret: Option<Secret>,
     /// `NCCL_HOSTID`: equal for the ranks of one machine.
     pub host_id: Option<String>,
     /// `NCCL_SHM_DISABLE`.
@@ -30,6 +33,43 @@ pub struct Network {
     pub topology_file: Option<PathBuf>,
     /// `NCCL_TOPO_DUMP_FILE`.
     pub topology_dump_file: Option<PathBuf>,
+}
+
+impl Network {
+    pub(crate) fn control_options(&self) -> anyccl_net::Options {
+        anyccl_net::Options {
+            interfaces: self.interfaces.as_ref().map(|selection| selection.text.clone()),
+            family: self.family.map(|family| match family {
+                Family::Ipv4 => anyccl_net::Family::V4,
+                Family::Ipv6 => anyccl_net::Family::V6,
+            }),
+            host: self.host_id.clone(),
+            secret: self.secret.as_ref().map(|secret| secret.0.clone()),
+        }
+    }
+
+    pub(crate) fn transport_options(&self) -> anyccl_transport::Options {
+        anyccl_transport::Options {
+            shared_memory_disabled: self.shm_disabled,
+            rdma_disabled: self.ib_disabled,
+            adapters: self.ib_adapters.as_ref().map(|selection| selection.text.clone()),
+            network: self.transport.as_ref().and_then(|transport| match transport {
+                Transport::Socket => Some("socket".into()),
+                Transport::Ib => Some("ib".into()),
+                // No plugin is loaded, so another's name leaves the choice open.
+                Transport::Plugin(name) => Some(name.to_lowercase()).filter(|name| name.starts_with("libfabric")),
+            }),
+        }
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret")
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, VariantArray, Serialize, Deserialize)]
@@ -56,6 +96,13 @@ pub struct Endpoint {
     /// Without brackets. An IPv6 address may end in `%` and an interface.
     pub host: String,
     pub port: u16,
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
 }
 
 impl FromStr for Endpoint {
@@ -86,6 +133,7 @@ fn is_name(text: &str) -> bool {
 /// names. An entry may name a port: `^=mlx5_0:1`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Selection {
+    text: String,
     excludes: bool,
     is_exact: bool,
     entries: Vec<(String, Option<u16>)>,
@@ -118,7 +166,7 @@ impl FromStr for Selection {
         let entries = list.split(',').map(str::trim).filter(|entry| !entry.is_empty()).map(entry);
         let entries = entries.collect::<Option<Vec<_>>>().filter(|entries| !entries.is_empty());
         let entries = entries.ok_or_else(|| format!("{text:?} is not a list such as eth,ib or ^=mlx5_0:1,mlx5_1"))?;
-        Ok(Self { excludes, is_exact, entries })
+        Ok(Self { text: text.into(), excludes, is_exact, entries })
     }
 }
 

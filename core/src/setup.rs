@@ -52,7 +52,7 @@ pub fn meet(device: &impl Device, seat: Seat, config: &Config, give_up: &dyn Fn(
     let islands = Islands::new(members.iter().enumerate().map(|(rank, Member { card, placements, .. })| {
         (hosts[rank], &card.backend, placements, placements.is_empty().then_some(rank))
     }));
-    let team = Team { name: id.0.name(), rank, members, hosts, islands, config: config.clone() };
+    let team = Team { name: mesh.name(), rank, members, hosts, islands, config: config.clone() };
     let transport = if team.islands.is_one() { None } else { Some(find_transports(&mesh, &team)?) };
     Ok(Peers { team, mesh, inboxes: Arc::default(), transport })
 }

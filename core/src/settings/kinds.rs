@@ -8,7 +8,7 @@ use strum::VariantArray;
 
 use super::{BackendName, Verbosity};
 use crate::allowed::find;
-use crate::network::{Endpoint, Family, Selection, Transport};
+use crate::network::{Endpoint, Family, Secret, Selection, Transport};
 use crate::{Algorithm, Allowed, Error, Protocol};
 
 pub trait Kind: Sized {
@@ -43,6 +43,7 @@ kinds! {
     bool: "0 or 1", flag;
     usize: "number", number;
     String: "text", anything;
+    Secret: "secret text", |text: &str| Ok(Secret(text.into()));
     PathBuf: "path", anything;
     BackendName: "host, cuda or hip", variant;
     Verbosity: "NONE, WARN, VERSION, INFO, ABORT or TRACE", variant;

@@ -71,7 +71,7 @@ impl Sources {
         for setting in TABLE {
             let Some(Given { text, origin }) = self.given(setting).filter(|it| !it.text.is_empty()) else { continue };
             let stored = match text.contains(char::REPLACEMENT_CHARACTER) {
-                true => Err(format!("{text:?} is not UTF-8")),
+                true => Err(format!("{:?} is not UTF-8", setting.shown(text))),
                 false => (setting.store)(&mut settings, text),
             };
             stored.map_err(|cause| origin.refusal(setting.name, &cause))?;

@@ -6,6 +6,7 @@ use super::kinds::Kind;
 pub const USER_CONF_FILE: &str = "NCCL_CONF_FILE";
 pub const SYSTEM_CONF_FILE: &str = "ANYCCL_SYSTEM_CONF_FILE";
 pub const DEFAULT_SYSTEM_CONF_FILE: &str = "/etc/nccl.conf";
+pub const SECRET: &str = "ANYCCL_SECRET";
 pub const LOG_FILE: &str = "NCCL_DEBUG_FILE";
 
 #[derive(Debug)]
@@ -20,6 +21,13 @@ pub struct Setting {
     /// A setting without one is checked all the same.
     pub has_effect: bool,
     pub(super) store: fn(&mut Settings, &str) -> Result<(), String>,
+}
+
+impl Setting {
+    /// A value as it may be printed.
+    pub fn shown<'a>(&self, text: &'a str) -> &'a str {
+        if self.name == SECRET { "(hidden)" } else { text }
+    }
 }
 
 const fn kind_of<T: Kind>(_field: fn(&Settings) -> &T) -> &'static str {
@@ -65,16 +73,18 @@ pub static TABLE: &[Setting] = table! {
             "The file that they append the log to. `%h` is the host's name and `%p` the process id.";
         USER_CONF_FILE => user_conf_file, "~/.nccl.conf", "The user's conf file. Only the environment can set it.";
         SYSTEM_CONF_FILE => system_conf_file, DEFAULT_SYSTEM_CONF_FILE, "The machine's conf file. Likewise.";
-    }
-    has_effect: false {
         "NCCL_SOCKET_IFNAME" => config.network.interfaces, "any", "The network interfaces to use.";
         "NCCL_SOCKET_FAMILY" => config.network.family, "either", "The version of IP to use.";
         "NCCL_COMM_ID" => config.network.root, "none", "Where rank 0 listens, in place of a shared unique id.";
+        SECRET => config.network.secret, "the file ~/.anyccl/secret",
+            "What ranks prove to each other where no unique id is passed round.";
         "NCCL_HOSTID" => config.network.host_id, "the machine's own", "Ranks with equal values share a machine.";
         "NCCL_SHM_DISABLE" => config.network.shm_disabled, "0", "Do not connect ranks through shared memory.";
         "NCCL_IB_DISABLE" => config.network.ib_disabled, "0", "Do not use InfiniBand or RoCE.";
         "NCCL_IB_HCA" => config.network.ib_adapters, "any", "The RDMA adapters and ports to use.";
         "NCCL_NET" => config.network.transport, "the best", "The network transport to use.";
+    }
+    has_effect: false {
         "NCCL_TOPO_FILE" => config.network.topology_file, "none", "An XML file that describes the machine.";
         "NCCL_TOPO_DUMP_FILE" => config.network.topology_dump_file, "none", "Where to write the detected topology.";
     }
