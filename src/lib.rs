@@ -15,7 +15,8 @@ mod stream;
 mod view;
 
 pub use anyccl_core::{
-    Algorithm, Allowed, Config, DataType, Error, Islands, MAX_RANKS, Op, Protocol, Result, Seat, UniqueId, network, settings,
+    Algorithm, Allowed, Config, DataType, Error, Islands, MAX_RANKS, Op, Protocol, Result, Seat, UniqueId, network,
+    settings,
 };
 pub use backend::Backend;
 pub use buffer::Buffer;

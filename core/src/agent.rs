@@ -14,8 +14,13 @@ use crate::{Error, Result};
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     /// Answered with the address of the mapping.
-    Map { table: u16, export: Export },
-    Unmap { table: u16 },
+    Map {
+        table: u16,
+        export: Export,
+    },
+    Unmap {
+        table: u16,
+    },
     /// Answered with the inbox.
     Inbox,
     /// Likewise, once the asker's is mapped: it may write there and leave before this rank first looks.

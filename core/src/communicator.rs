@@ -38,7 +38,8 @@ impl<D: Device> Communicator<D> {
         let (backend, name) = (&members[rank].card.backend, *name);
         log::info!(
             "rank {rank} of {ranks} has joined {id:?} on the {backend} backend, with {} channels and {} islands",
- tuning.channels, islands.all().len()
+            tuning.channels,
+            islands.all().len()
         );
         let planner = Planner::new(rank, islands.clone(), config.clone(), tuning);
         Ok(Self {
@@ -93,7 +94,8 @@ impl<D: Device> Communicator<D> {
     pub fn split(&self, colour: Option<u32>, key: i64) -> Result<Option<Seat>> {
         let (mesh, is_aborted) = (&self.registry.peers.mesh, &|| matches!(self.status(), Err(Error::Aborted)));
         let wishes = mesh.exchange_unless(&(colour, key), is_aborted)?;
-        let mut members: Vec<_> = (0..self.ranks).filter(|&rank| colour.is_some() && wishes[rank].0 == colour).collect();
+        let mut members: Vec<_> =
+            (0..self.ranks).filter(|&rank| colour.is_some() && wishes[rank].0 == colour).collect();
         members.sort_by_key(|&rank| wishes[rank].1);
         // An id may hold a port, so only the first of each colour makes one.
         let network = Network { root: None, ..self.config().network.clone() };

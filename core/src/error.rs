@@ -44,7 +44,9 @@ impl From<anyccl_net::Error> for Error {
         use anyccl_net::Error as Net;
         match error {
             Net::BadId | Net::Invalid(_) => Self::InvalidArgument(error.to_string()),
-            Net::RankTaken(_) | Net::Version { .. } | Net::WrongSecret | Net::SizeDisagreement { .. } => Self::InvalidUsage(error.to_string()),
+            Net::RankTaken(_) | Net::Version { .. } | Net::WrongSecret | Net::SizeDisagreement { .. } => {
+                Self::InvalidUsage(error.to_string())
+            }
             Net::Timeout { .. } => Self::Timeout(error.to_string()),
             Net::Departed(rank) => Self::PeerDeparted { rank },
             Net::GivenUp => Self::Aborted,

@@ -29,7 +29,8 @@ impl Fault {
     #[inline]
     pub fn from_word(word: u32) -> Option<Self> {
         let (kind, rank, peer) = (word as u8, (word >> 8) as usize % MAX_RANKS, (word >> 20) as usize);
-        let kinds = [FaultKind::Aborted, FaultKind::Mismatch, FaultKind::PeerDeparted, FaultKind::Overlap, FaultKind::Link];
+        let kinds =
+            [FaultKind::Aborted, FaultKind::Mismatch, FaultKind::PeerDeparted, FaultKind::Overlap, FaultKind::Link];
         Some(Self { kind: *kinds.get(usize::from(kind).checked_sub(1)?)?, rank, peer })
     }
 

@@ -6,6 +6,7 @@
 //! ```
 
 mod accumulate;
+mod agent;
 pub mod algorithms;
 mod allowed;
 mod call;
@@ -18,11 +19,10 @@ mod element;
 mod error;
 mod fault;
 mod group;
-mod agent;
 mod id;
 mod islands;
-mod peers;
 pub mod network;
+mod peers;
 mod planner;
 mod primitives;
 mod registry;
@@ -35,8 +35,6 @@ pub mod verifier;
 
 pub use allowed::Allowed;
 pub use anyccl_net::Roster;
-pub use id::UniqueId;
-pub use peers::{Channel, Peers};
 pub use call::{Call, Collective, Footprint, Shape};
 pub use choice::Tuning;
 pub use communicator::{Communicator, Seat};
@@ -45,7 +43,9 @@ pub use element::{DataType, Op, Reduction, Scalar};
 pub use error::{Error, Result};
 pub use fault::{Fault, FaultKind};
 pub use group::{Submission, submit_group};
+pub use id::UniqueId;
 pub use islands::Islands;
+pub use peers::{Channel, Peers};
 pub use registry::Registration;
 pub use shared_memory::SharedMemory;
 pub use team::{MAX_RANKS, Member, Team};

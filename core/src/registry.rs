@@ -23,12 +23,7 @@ impl Registry {
     pub fn new(peers: Arc<Peers>, is_direct: bool) -> Self {
         let one_process = peers.team.is_one_process();
         // Table 0 stays taken: it serves ranks of one process, whose addresses need no translation.
-        Self {
-            one_process,
-            shares_buffers: is_direct && !one_process,
-            peers,
-            ranges: Mutex::new(vec![Some(0..0)]),
-        }
+        Self { one_process, shares_buffers: is_direct && !one_process, peers, ranges: Mutex::new(vec![Some(0..0)]) }
     }
 
     /// The table by which all peers reach a buffer.
@@ -64,7 +59,10 @@ impl Registry {
             match self.peers.ask(peer, &request, file.as_ref().map(AsFd::as_fd)) {
                 Ok(mapped) => offsets[peer] = mapped.address.wrapping_sub(base),
                 Err(error) => {
-                    log::info!("rank {peer} cannot map a buffer of rank {}, which is copied: {error}", self.peers.team.rank);
+                    log::info!(
+                        "rank {peer} cannot map a buffer of rank {}, which is copied: {error}",
+                        self.peers.team.rank
+                    );
                     return Ok(Registration(None));
                 }
             }

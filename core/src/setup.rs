@@ -39,7 +39,12 @@ pub fn meet(device: &impl Device, seat: Seat, config: &Config, give_up: &dyn Fn(
         Placement::Host => !config.network.shm_disabled,
     };
     let placements = device.placements().iter().copied().filter(is_allowed).collect();
-    let own = Member { card: device.card(), process: process_identity(), placements, config: Config { network: Network::default(), ..config.clone() } };
+    let own = Member {
+        card: device.card(),
+        process: process_identity(),
+        placements,
+        config: Config { network: Network::default(), ..config.clone() },
+    };
     let members: Vec<Member> = mesh.exchange_unless(&own, give_up)?;
     if let Some(peer) = members.iter().position(|member| !member.config.agrees_with(config)) {
         return Err(Error::InvalidUsage(format!(
@@ -114,7 +119,8 @@ pub fn connect<D: Device>(device: &D, peers: &Arc<Peers>) -> Result<(D::Executor
             continue;
         }
         stage = outcome?;
-        let tunings = reports.iter().map(|report| if let Report::Ready(tuning) = report { Some(*tuning) } else { None });
+        let tunings =
+            reports.iter().map(|report| if let Report::Ready(tuning) = report { Some(*tuning) } else { None });
         if let Some(tunings) = tunings.collect::<Option<Vec<_>>>()
             && let Some(mut executor) = executor.take()
         {

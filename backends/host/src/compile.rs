@@ -57,7 +57,8 @@ impl Compiler<'_> {
             hearing.min_by_key(|(_, step)| step.lag()).map(|(position, _)| position)
         };
         let offers: Vec<_> = declined.iter().map(|&peer| (peer, first_to_hear(peer))).collect();
-        let in_the_way_of = |position| offers.iter().filter(move |(_, first)| *first == position).map(|&(peer, _)| peer);
+        let in_the_way_of =
+            |position| offers.iter().filter(move |(_, first)| *first == position).map(|&(peer, _)| peer);
         let lag = lane.tiled.iter().map(Step::lag).max().unwrap_or(0);
 
         let mut instructions: Vec<_> = declined.iter().map(|peer| Instruction::Signal(self.routes[peer])).collect();
@@ -94,7 +95,8 @@ impl Compiler<'_> {
                 false if position + 1 == step.folds().len() => all[0].clone(),
                 false => Vec::new(),
             };
-            let complete: Vec<_> = fold.destinations.iter().filter_map(|operand| is_last_of(&all[1], operand)).collect();
+            let complete: Vec<_> =
+                fold.destinations.iter().filter_map(|operand| is_last_of(&all[1], operand)).collect();
             push(self.fold(fold, step.scales(), &all, [&used_up, &complete]), &incoming(std::slice::from_ref(fold)));
         }
         step.signals().iter().for_each(|peer| push(Instruction::Signal(self.routes[peer]), &[]));
@@ -128,9 +130,16 @@ impl Compiler<'_> {
     }
 
     /// `all` are the step's incoming and outgoing messages, and `ending` those of them that end with this fold.
-    fn fold(&self, fold: &schedule::Fold, scales: bool, all: &[Vec<(usize, usize)>; 2], ending: [&[(usize, usize)]; 2]) -> Instruction {
+    fn fold(
+        &self,
+        fold: &schedule::Fold,
+        scales: bool,
+        all: &[Vec<(usize, usize)>; 2],
+        ending: [&[(usize, usize)]; 2],
+    ) -> Instruction {
         let is_far = |&(peer, _): &(usize, usize)| self.far(peer).is_some();
-        let is_far_fifo = |operand: &Operand| matches!(*operand, Operand::Fifo { peer, .. } if self.far(peer).is_some());
+        let is_far_fifo =
+            |operand: &Operand| matches!(*operand, Operand::Fifo { peer, .. } if self.far(peer).is_some());
         let has_far = fold.operands().any(is_far_fifo) || ending[0].iter().any(is_far);
         let is_whole = all.iter().flatten().all(|&(_, parts)| parts == 1);
         let turn = |(source, operand): (usize, &Operand)| match *operand {
@@ -150,7 +159,11 @@ impl Compiler<'_> {
             sources: fold.sources.iter().map(|operand| self.place(operand, &all[0])).collect(),
             destinations,
             posts: ending[1].iter().filter_map(|&(peer, _)| self.near(peer)).collect(),
-            consumes: ending[0].iter().filter_map(|&(peer, _)| self.near(peer)).filter(|&link| !is_turned(link)).collect(),
+            consumes: ending[0]
+                .iter()
+                .filter_map(|&(peer, _)| self.near(peer))
+                .filter(|&link| !is_turned(link))
+                .collect(),
             turns,
             extent: fold.extent,
             scales,

@@ -88,7 +88,8 @@ unsafe fn drive<'a>(ranks: &mut [Rank<'a>], tracks: &mut [Track<'a>]) -> Result<
             progressed |= unsafe { track.advance(&mut ranks[track.rank]) };
         }
         if tracks.iter().all(|track| track.is_done) && !ranks.iter_mut().any(Rank::is_waiting) {
-            let outcome = |rank: &Rank<'_>| rank.fault.map_or(Ok(()), |fault| Err(fault.to_error(rank.setting.peers.team.rank)));
+            let outcome =
+                |rank: &Rank<'_>| rank.fault.map_or(Ok(()), |fault| Err(fault.to_error(rank.setting.peers.team.rank)));
             return ranks.iter().try_for_each(outcome);
         }
         if progressed {
@@ -183,7 +184,8 @@ impl<'a> Rank<'a> {
         let (setting, head) = (self.setting, self.setting.head());
         // A peer may leave once it has done its part, so its departure counts only if a poll after it fails too.
         let missed = self.awaited & self.departed;
-        let near = || (missed != 0).then(|| setting.fault_at(FaultKind::PeerDeparted, missed.trailing_zeros() as usize));
+        let near =
+            || (missed != 0).then(|| setting.fault_at(FaultKind::PeerDeparted, missed.trailing_zeros() as usize));
         if let Some(fault) = head.fault().or_else(near).or_else(|| self.far_departure()) {
             self.fail(fault);
             return true;

@@ -136,7 +136,9 @@ impl Executor for HostExecutor {
         let program = Program::new(plan, channels, setting).inspect_err(|error| {
             let rank = setting.peers.team.rank;
             match *error {
-                Error::PeerDeparted { rank: peer } => _ = setting.raise(Fault { kind: FaultKind::PeerDeparted, rank, peer }),
+                Error::PeerDeparted { rank: peer } => {
+                    _ = setting.raise(Fault { kind: FaultKind::PeerDeparted, rank, peer })
+                }
                 _ => _ = setting.raise(Fault { kind: FaultKind::Aborted, rank, peer: rank }),
             }
         })?;

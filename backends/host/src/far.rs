@@ -21,7 +21,16 @@ pub struct FarLink {
 impl FarLink {
     pub fn new(pipe: Box<dyn Pipe>, peer: usize, message_bytes: usize) -> Self {
         let memory = vec![0; (DEPTH + 1) * message_bytes + 64];
-        Self { pipe: Some(pipe), memory, message_bytes, sent: 0, unfinished: 0, has_arrived: false, is_awaited: false, peer }
+        Self {
+            pipe: Some(pipe),
+            memory,
+            message_bytes,
+            sent: 0,
+            unfinished: 0,
+            has_arrived: false,
+            is_awaited: false,
+            peer,
+        }
     }
 
     fn pipe(&mut self) -> Result<&mut Box<dyn Pipe>> {
@@ -49,7 +58,9 @@ impl FarLink {
         let room = self.slot(self.sent % DEPTH);
         self.sent += 1;
         // SAFETY: the room is not used again until this send has finished.
-        unsafe { if data == room { self.pipe()?.send(label, room) } else { self.pipe()?.send_now(label, data, room) } }?;
+        unsafe {
+            if data == room { self.pipe()?.send(label, room) } else { self.pipe()?.send_now(label, data, room) }
+        }?;
         self.unfinished += 1;
         self.push().map(drop)
     }

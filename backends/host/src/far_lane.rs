@@ -39,7 +39,13 @@ impl Job {
     /// # Safety
     /// As for [`advance`](Self::advance).
     #[inline(never)]
-    pub unsafe fn fold_far(&self, far: &FarFold, tile_start: usize, channel: &mut Channel, setting: &Setting) -> Result<(), Halt> {
+    pub unsafe fn fold_far(
+        &self,
+        far: &FarFold,
+        tile_start: usize,
+        channel: &mut Channel,
+        setting: &Setting,
+    ) -> Result<(), Halt> {
         let fold = &far.fold;
         let bytes = self.length(fold.extent, tile_start);
         let stride = self.tile_bytes.min(self.chunk_bytes - tile_start).next_multiple_of(16);
@@ -51,7 +57,9 @@ impl Job {
         for place in &fold.destinations {
             channel.destinations[written] = match *place {
                 Place::Memory(memory) => self.address(memory, tile_start, channel),
-                Place::Link { link, offset } => self.room(&mut channel.links[link as usize], false)? as usize + offset as usize,
+                Place::Link { link, offset } => {
+                    self.room(&mut channel.links[link as usize], false)? as usize + offset as usize
+                }
                 Place::Far { link, part, parts } => {
                     let link = &mut channel.far_links[link as usize];
                     let room = settle(link.room(), link, setting)? as usize;

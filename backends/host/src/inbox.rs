@@ -105,7 +105,8 @@ impl Inbox {
     }
 
     pub fn count_from(&self, first: u32) {
-        for (channel, peer) in (0..CHANNELS).flat_map(|channel| (0..self.layout.ranks).map(move |peer| (channel, peer))) {
+        for (channel, peer) in (0..CHANNELS).flat_map(|channel| (0..self.layout.ranks).map(move |peer| (channel, peer)))
+        {
             // SAFETY: they are within the mapping, and valid as zeros.
             unsafe { &*self.lines(channel, peer) }.count_from(first.into());
         }

@@ -180,7 +180,13 @@ impl Job {
     }
 
     #[inline(always)]
-    unsafe fn fold(&self, fold: &Fold, tile_start: usize, channel: &mut Channel, setting: &Setting) -> Result<(), Halt> {
+    unsafe fn fold(
+        &self,
+        fold: &Fold,
+        tile_start: usize,
+        channel: &mut Channel,
+        setting: &Setting,
+    ) -> Result<(), Halt> {
         let bytes = self.length(fold.extent, tile_start);
         let inline = bytes < self.inline_below;
         // The destinations first, since there is usually room and the sources have yet to arrive.
@@ -214,7 +220,11 @@ impl Job {
         // ranks since the fingerprints agree. A peer's buffer stays valid while this rank is inside its gate.
         unsafe {
             match fold.touches_peers {
-                true => setting.head().gate.pass(|| self.compute(fold, sources, destinations, bytes)).map_err(Halt::Failed)?,
+                true => setting
+                    .head()
+                    .gate
+                    .pass(|| self.compute(fold, sources, destinations, bytes))
+                    .map_err(Halt::Failed)?,
                 false => self.compute(fold, sources, destinations, bytes),
             }
         }

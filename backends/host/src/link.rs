@@ -41,7 +41,10 @@ pub struct Lines {
 impl Lines {
     /// Before either end uses them. Zeros could otherwise pass for the stamp or receipt of a message that has yet to come.
     pub fn count_from(&self, first: u64) {
-        self.notices.iter().flat_map(|ends| &ends.0).for_each(|notice| notice.stamp.store(first & NUMBER_MASK, Relaxed));
+        self.notices
+            .iter()
+            .flat_map(|ends| &ends.0)
+            .for_each(|notice| notice.stamp.store(first & NUMBER_MASK, Relaxed));
         self.receipts.iter().for_each(|receipt| receipt.0.store(first << Receipt::SLOT_BITS, Relaxed));
     }
 }

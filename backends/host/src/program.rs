@@ -136,7 +136,9 @@ impl Routine {
     /// Offers are exchanged in the first lane only.
     fn new(schedule: &Schedule, channels: &mut [Channel], setting: &mut Setting, declined: &[usize]) -> Result<Self> {
         let tile_bytes = match schedule.tile_bytes(setting.message_bytes, setting.scratch_bytes) {
-            Some(0) => return Err(Error::InvalidUsage("with so many ranks, this algorithm does not fit the FIFOs".into())),
+            Some(0) => {
+                return Err(Error::InvalidUsage("with so many ranks, this algorithm does not fit the FIFOs".into()));
+            }
             tile_bytes => tile_bytes.unwrap_or(Self::UNBUFFERED_TILE_BYTES),
         };
         let mut lanes = Vec::new();

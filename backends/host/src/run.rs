@@ -8,8 +8,8 @@ use anyccl_core::{FaultKind, Scalar};
 use crate::channel::Channel;
 use crate::executor::Setting;
 use crate::far::FarLink;
-use crate::lane::{Halt, Job, Position};
 use crate::inbox::{Inbox, LANES, TRANSFER_CHANNEL};
+use crate::lane::{Halt, Job, Position};
 use crate::program::Routine;
 
 /// Of a longer message, the sender would lose lines that it is still writing.
@@ -78,8 +78,11 @@ impl<'a> Run<'a> {
         };
         let is_one_way = task.shape.collective.has_root();
         let is_short = (routine.inline_below..=MOST_ANTICIPATED_BYTES).contains(&task.staged.chunk_bytes);
-        let longest_tile =
-            if is_one_way && !setting.crowded && !setting.has_far_peers { one_way_tile_bytes(task.staged.chunk_bytes) } else { usize::MAX };
+        let longest_tile = if is_one_way && !setting.crowded && !setting.has_far_peers {
+            one_way_tile_bytes(task.staged.chunk_bytes)
+        } else {
+            usize::MAX
+        };
         let kernels = setting.kernels.of(task.shape.data_type);
         let job = Job {
             input: work.input,
@@ -131,16 +134,16 @@ impl<'a> Run<'a> {
         if self.progress.phase != Phase::Running {
             self.exchange_offers(setting, &mut bench.channels[0])?;
         }
-        let mut awaited = 0;
+        let mut awaited = None;
         let lanes = self.routine.lanes.iter().zip(&mut self.progress.positions);
         for ((instructions, position), channel) in lanes.zip(&mut bench.channels[self.first_channel..]) {
             // SAFETY: passed on from the caller.
             match unsafe { self.job.advance(instructions, position, channel, setting) } {
-                Err(Halt::Blocked(peers)) => awaited |= peers,
+                Err(Halt::Blocked(peers)) => *awaited.get_or_insert(0) |= peers,
                 other => other?,
             }
         }
-        if awaited == 0 { Ok(()) } else { Err(Halt::Blocked(awaited)) }
+        awaited.map_or(Ok(()), |peers| Err(Halt::Blocked(peers)))
     }
 
     fn exchange_offers(&mut self, setting: &'a Setting, channel: &mut Channel) -> Result<(), Halt> {

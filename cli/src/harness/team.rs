@@ -37,7 +37,15 @@ pub struct Team {
 impl Team {
     pub fn processes(backend: Backend, ranks: usize) -> Self {
         let config = Config::default();
-        Self { backend, ranks, ranks_per_process: 1, hosts: Vec::new(), registered: Registered::None, bound: false, config }
+        Self {
+            backend,
+            ranks,
+            ranks_per_process: 1,
+            hosts: Vec::new(),
+            registered: Registered::None,
+            bound: false,
+            config,
+        }
     }
 
     pub fn threads(backend: Backend, ranks: usize) -> Self {
