@@ -1,6 +1,9 @@
 //! Ordered messages between two ranks that share no inbox. It moves bytes, and knows no collective.
 
+mod lifeline;
+mod opening;
 mod pipe;
+mod shared;
 mod tcp;
 mod transport;
 
@@ -17,6 +20,18 @@ pub enum Error {
     Unavailable(String),
     #[error("{0}")]
     Io(#[from] std::io::Error),
+}
+
+impl Error {
+    pub(crate) fn invalid(what: &str) -> Self {
+        Self::Io(std::io::Error::new(std::io::ErrorKind::InvalidData, format!("the peer has sent {what}")))
+    }
+}
+
+impl From<rustix::io::Errno> for Error {
+    fn from(errno: rustix::io::Errno) -> Self {
+        Self::Io(errno.into())
+    }
 }
 
 pub type Result<T> = std::result::Result<T, Error>;

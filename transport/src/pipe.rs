@@ -17,6 +17,19 @@ pub struct Label {
     pub bytes: u32,
 }
 
+impl Label {
+    pub(crate) const BYTES: usize = 8;
+
+    pub(crate) fn to_bytes(self) -> [u8; Self::BYTES] {
+        (u64::from(self.fingerprint) << 32 | u64::from(self.bytes)).to_le_bytes()
+    }
+
+    pub(crate) fn from_bytes(bytes: [u8; Self::BYTES]) -> Self {
+        let word = u64::from_le_bytes(bytes);
+        Self { fingerprint: (word >> 32) as u32, bytes: word as u32 }
+    }
+}
+
 /// One end of an ordered stream of messages in both directions. No method blocks, and nothing moves but in calls of
 /// them. A finished send arrives even if its pipe is then dropped. Dropping a pipe ends all its use of memory.
 pub trait Pipe: Send {
@@ -51,6 +64,6 @@ pub trait Pipe: Send {
     unsafe fn receive(&mut self, into: *mut u8, capacity: usize, lasts: bool) -> Result<Option<Label>>;
 
     /// Adds what to poll for, to sleep until `push` or, if `receiving`, `receive` can do more. False if the pipe cannot
-    /// be slept on now.
+    /// be slept on now. Call `push` between a send and this, since a send may finish at once.
     fn prepare_to_sleep<'a>(&'a mut self, receiving: bool, files: &mut Vec<PollFd<'a>>) -> bool;
 }

@@ -1,0 +1,7 @@
+//! Pipes through shared memory, between processes of one user on one machine.
+
+mod handshake;
+mod pipe;
+mod ring;
+
+pub use handshake::start;

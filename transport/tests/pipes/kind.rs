@@ -1,0 +1,45 @@
+//! The kinds of pipe, and how to make a pair of each. Everything stays on loopback.
+
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+
+use anyccl_transport::{Options, Transport};
+
+use crate::end::End;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Tcp,
+    SharedMemory,
+}
+
+pub fn sockets() -> (TcpStream, TcpStream) {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    let caller = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let callee = listener.accept().unwrap().0;
+    caller.set_nodelay(true).and(callee.set_nodelay(true)).unwrap();
+    (caller, callee)
+}
+
+impl Kind {
+    pub fn options(self) -> Options {
+        Options { network: Some("Socket".into()), ..Options::default() }
+    }
+
+    pub fn transport(self) -> Transport {
+        Transport::new(&self.options(), self != Self::SharedMemory).unwrap()
+    }
+
+    /// The peer has the same options, and so the same card.
+    pub fn open_on(self, transport: &Transport, socket: TcpStream, is_lower: bool) -> End {
+        End::new(transport.open(Box::new(socket), &transport.card(), self == Self::SharedMemory, is_lower).unwrap())
+    }
+
+    pub fn open(self, socket: TcpStream, is_lower: bool) -> End {
+        self.open_on(&self.transport(), socket, is_lower)
+    }
+
+    pub fn pair(self, first_is_lower: bool) -> (End, End) {
+        let (first, second) = sockets();
+        (self.open(first, first_is_lower), self.open(second, !first_is_lower))
+    }
+}
