@@ -1,6 +1,8 @@
 //! Ordered messages between two ranks that share no inbox. It moves bytes, and knows no collective.
 
+mod fabric;
 mod lifeline;
+mod network;
 mod opening;
 mod pipe;
 mod shared;
@@ -8,7 +10,7 @@ mod tcp;
 mod transport;
 
 pub use pipe::{DEPTH, Label, Pipe, Socket};
-pub use transport::{Card, Options, Transport};
+pub use transport::{Card, Options, Route, Transport};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

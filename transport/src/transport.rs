@@ -1,8 +1,10 @@
 use serde::{Deserialize, Serialize};
 
+use crate::fabric::{AdapterFilter, Fabric, FabricKind, machine_has_rdma};
+use crate::network::Network;
 use crate::opening::OpeningPipe;
 use crate::tcp::TcpPipe;
-use crate::{Pipe, Result, Socket, shared};
+use crate::{Error, Pipe, Result, Socket, shared};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -20,28 +22,87 @@ pub struct Options {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Card {
     shares_memory: bool,
+    fabric: Option<FabricKind>,
+    demands_fabric: bool,
 }
 
-/// One rank's means of making pipes.
+/// A kind of pipe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// It gives way to TCP if the peer is another user, or in another network namespace.
+    SharedMemory,
+    Fabric,
+    Tcp,
+}
+
+impl Card {
+    /// The best kind of pipe that both have. The peer comes to the same answer.
+    pub fn route(&self, peer: &Self, is_local: bool) -> Result<Route> {
+        let is_demanded = self.demands_fabric || peer.demands_fabric;
+        if is_local && self.shares_memory && peer.shares_memory {
+            Ok(Route::SharedMemory)
+        } else if self.fabric.is_some() && self.fabric == peer.fabric && (is_demanded || !is_local) {
+            Ok(Route::Fabric)
+        } else if is_demanded && !is_local {
+            let [own, other] = [self, peer].map(|card| card.fabric.as_ref().map_or("none".into(), ToString::to_string));
+            Err(Error::Unavailable(format!("NCCL_NET demands a fabric, but this rank has {own} and its peer {other}")))
+        } else {
+            Ok(Route::Tcp)
+        }
+    }
+}
+
+/// One rank's means of making pipes. They may outlive it.
 pub struct Transport {
     card: Card,
+    fabric: Option<Fabric>,
 }
 
 impl Transport {
-    /// Quick unless the rank `has_remote_peers`.
-    pub fn new(options: &Options, _has_remote_peers: bool) -> Result<Self> {
-        Ok(Self { card: Card { shares_memory: !options.shared_memory_disabled } })
+    /// Quick unless the rank `has_remote_peers`, or must use a fabric in place of shared memory.
+    pub fn new(options: &Options, has_remote_peers: bool) -> Result<Self> {
+        Self::for_local_rank(options, has_remote_peers, 0)
+    }
+
+    /// As [`new`](Self::new), but a machine's ranks take its adapters in turn.
+    pub fn for_local_rank(options: &Options, has_remote_peers: bool, local_rank: usize) -> Result<Self> {
+        let setting = options.network.as_deref().unwrap_or_default();
+        let network = Network::parse(setting)?;
+        let (providers, demands_fabric) = (network.providers(options.rdma_disabled), network.demands_fabric());
+        let open_fabric = || {
+            if providers.is_empty() {
+                return Err(Error::Unavailable("NCCL_IB_DISABLE is set".into()));
+            }
+            Fabric::open(
+                &providers,
+                &AdapterFilter::parse(options.adapters.as_deref().unwrap_or_default())?,
+                local_rank,
+            )
+        };
+        let fabric = if demands_fabric && (has_remote_peers || options.shared_memory_disabled) {
+            let unmet = |error| Error::Unavailable(format!("NCCL_NET={setting} demands a fabric, but: {error}"));
+            Some(open_fabric().map_err(unmet)?)
+        } else if has_remote_peers && !providers.is_empty() && machine_has_rdma() {
+            open_fabric().inspect_err(|error| log::warn!("this machine has RDMA, but TCP is used: {error}")).ok()
+        } else {
+            None
+        };
+        let kind = fabric.as_ref().map(|fabric| fabric.kind().clone());
+        Ok(Self { card: Card { shares_memory: !options.shared_memory_disabled, fabric: kind, demands_fabric }, fabric })
     }
 
     pub fn card(&self) -> Card {
         self.card.clone()
     }
 
-    /// The best pipe that both ends have. It does not wait for the peer to open its end.
+    /// The best pipe that both ends have. It does not wait for the peer to open its end. The first send may not finish
+    /// until the peer has called `push` or `receive`.
     pub fn open(&self, socket: Socket, peer: &Card, is_local: bool, is_lower_rank: bool) -> Result<Box<dyn Pipe>> {
-        if is_local && self.card.shares_memory && peer.shares_memory {
-            return Ok(Box::new(OpeningPipe::new(shared::start(socket, is_lower_rank)?)));
-        }
-        Ok(Box::new(TcpPipe::new(socket)))
+        let first_stage = match (self.card.route(peer, is_local)?, &self.fabric) {
+            (Route::SharedMemory, _) => shared::start(socket, is_lower_rank)?,
+            (Route::Fabric, Some(fabric)) => fabric.start(socket)?,
+            _ => return Ok(Box::new(TcpPipe::new(socket))),
+        };
+        Ok(Box::new(OpeningPipe::new(first_stage)))
     }
 }

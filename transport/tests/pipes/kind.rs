@@ -10,6 +10,7 @@ use crate::end::End;
 pub enum Kind {
     Tcp,
     SharedMemory,
+    Fabric,
 }
 
 pub fn sockets() -> (TcpStream, TcpStream) {
@@ -21,8 +22,12 @@ pub fn sockets() -> (TcpStream, TcpStream) {
 }
 
 impl Kind {
-    pub fn options(self) -> Options {
-        Options { network: Some("Socket".into()), ..Options::default() }
+    fn options(self) -> Options {
+        // The run over soft RoCE names another provider and adapter.
+        let fabric = std::env::var("ANYCCL_TEST_FABRIC").unwrap_or("tcp lo".into());
+        let (provider, adapter) = fabric.split_once(' ').unwrap();
+        let network = if self == Self::Fabric { format!("libfabric:{provider}") } else { "socket".into() };
+        Options { network: Some(network), adapters: Some(format!("={adapter}")), ..Options::default() }
     }
 
     pub fn transport(self) -> Transport {

@@ -5,6 +5,7 @@ mod end;
 mod failure;
 mod kind;
 mod message;
+mod routes;
 
 macro_rules! suite {
     ($($module:ident: $kind:ident),*) => {$(
@@ -42,4 +43,4 @@ macro_rules! suite {
     )*};
 }
 
-suite!(tcp: Tcp, shared_memory: SharedMemory);
+suite!(tcp: Tcp, shared_memory: SharedMemory, fabric: Fabric);

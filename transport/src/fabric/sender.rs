@@ -1,0 +1,116 @@
+//! The sending half of a pipe.
+
+use std::collections::VecDeque;
+
+use super::protocol::Operation::{self, ReceiveGrant, SendBody, SendHead};
+use super::protocol::{GRANT_BYTES, Grant, head_bytes, is_short};
+use super::seat::Seat;
+use crate::{DEPTH, Error, Label, Result};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    Waiting,
+    Posted,
+    Done,
+}
+
+struct Outgoing {
+    label: Label,
+    data: *const u8,
+    head: Part,
+    body: Part,
+}
+
+#[derive(Default)]
+pub struct Sender {
+    /// How many sends have finished, which is the number of the first in `outgoing`.
+    pub finished: u64,
+    outgoing: VecDeque<Outgoing>,
+    grant: Grant,
+    awaits_grant: bool,
+    /// The provider has refused an operation for now.
+    pub must_retry: bool,
+}
+
+impl Sender {
+    pub fn unfinished(&self) -> usize {
+        self.outgoing.len()
+    }
+
+    /// # Safety
+    /// As for `Pipe::send`, but it is done with a short message's data when it returns.
+    pub unsafe fn start(&mut self, seat: &Seat, label: Label, data: *const u8) {
+        assert!(self.outgoing.len() < DEPTH, "too many sends are unfinished");
+        let head = seat.slot(SendHead(self.finished + self.outgoing.len() as u64), head_bytes(label));
+        // SAFETY: the send that last used the slot has finished, and the caller vouches for the data.
+        unsafe {
+            head.start.cast::<[u8; Label::BYTES]>().write(label.to_bytes());
+            head.start.add(Label::BYTES).copy_from_nonoverlapping(data, head.bytes - Label::BYTES);
+        }
+        let body = if is_short(label) { Part::Done } else { Part::Waiting };
+        self.outgoing.push_back(Outgoing { label, data, head: Part::Waiting, body });
+    }
+
+    /// Takes completions, and posts what the receiver allows.
+    pub fn advance(&mut self, seat: &mut Seat) -> Result<()> {
+        self.must_retry = false;
+        self.take_grant(seat)?;
+        for (number, message) in (self.finished..).zip(&mut self.outgoing) {
+            for (part, operation) in [(&mut message.head, SendHead(number)), (&mut message.body, SendBody(number))] {
+                if *part == Part::Posted && seat.complete(operation)?.is_some() {
+                    *part = Part::Done;
+                }
+            }
+            let (part, operation, span) = if message.head == Part::Waiting && self.grant.allows_head(number) {
+                (&mut message.head, SendHead(number), seat.slot(SendHead(number), head_bytes(message.label)))
+            } else if message.body == Part::Waiting && self.grant.allows_body(number) {
+                // SAFETY: promised to `start`.
+                let span =
+                    unsafe { seat.borrow(SendBody(number), message.data.cast_mut(), message.label.bytes as usize) };
+                (&mut message.body, SendBody(number), span?)
+            } else {
+                continue;
+            };
+            // SAFETY: the memory is left alone until the send has finished.
+            if unsafe { seat.post(operation, span) }? {
+                *part = Part::Posted;
+            } else {
+                self.must_retry = true;
+            }
+        }
+        while self.outgoing.pop_front_if(|message| message.head == Part::Done && message.body == Part::Done).is_some() {
+            self.finished += 1;
+        }
+        Ok(())
+    }
+
+    fn take_grant(&mut self, seat: &mut Seat) -> Result<()> {
+        let slot = seat.slot(ReceiveGrant, GRANT_BYTES);
+        if let Some(bytes) = seat.complete(ReceiveGrant)? {
+            self.awaits_grant = false;
+            // SAFETY: the provider has done with the slot.
+            let grant = Grant(u64::from_le_bytes(unsafe { slot.start.cast::<[u8; GRANT_BYTES]>().read() }));
+            if bytes != GRANT_BYTES || grant > Grant::new(self.finished + self.outgoing.len() as u64, false) {
+                return Err(Error::invalid("a grant for messages that were never sent"));
+            }
+            self.grant = self.grant.max(grant);
+        }
+        // SAFETY: the slot is read only after the completion.
+        self.awaits_grant = self.awaits_grant || unsafe { seat.post(ReceiveGrant, slot) }?;
+        self.must_retry |= !self.awaits_grant;
+        Ok(())
+    }
+
+    /// Finishes the sends that a peer had received when it left. Their completions may never come.
+    pub fn finish_up_to(&mut self, seat: &mut Seat, received: u64) {
+        while self.finished < received && self.outgoing.pop_front().is_some() {
+            seat.give_back(SendBody(self.finished));
+            self.finished += 1;
+        }
+    }
+
+    pub fn awaited(&self) -> impl Iterator<Item = Operation> {
+        let numbers = (self.finished..).take(self.outgoing.len());
+        numbers.flat_map(|number| [SendHead(number), SendBody(number), ReceiveGrant])
+    }
+}
