@@ -1,42 +1,59 @@
 //! Rendezvous and the control plane: how the ranks of a communicator find each other, pass small messages and file
-//! descriptors, and learn that one has gone. It knows no collective.
+//! descriptors, connect their data sockets, and learn that one has gone. It knows no collective.
 
+mod call;
+mod control;
+mod error;
 mod id;
+mod interfaces;
+pub mod launcher;
 mod mesh;
+mod parking;
+mod patience;
 mod private;
-mod service;
-mod socket;
+mod rendezvous;
+mod roster;
+mod seat;
+mod secret;
+mod site;
 
-use std::time::Duration;
-
+pub use control::Handler;
+pub use error::{Error, Result};
 pub use id::UniqueId;
-pub use mesh::{Mesh, Roster};
-pub use service::Handler;
+pub use mesh::Mesh;
+pub use parking::Socket;
+pub use roster::Roster;
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("this is not a unique id of this version of anyccl")]
-    BadId,
-    #[error("rank {0} has already joined with this unique id")]
-    RankTaken(usize),
-    #[error("rank {peer} joined a communicator of {theirs} ranks, but this rank one of {ours}")]
-    SizeDisagreement { peer: usize, theirs: usize, ours: usize },
-    #[error("ranks {missing:?} did not arrive within {waited:?}; all ranks must be on one machine and have one user")]
-    Timeout { missing: Vec<usize>, waited: Duration },
-    #[error("rank {0} has left the communicator")]
-    Departed(usize),
-    #[error("this rank has given up waiting")]
-    GivenUp,
-    #[error("malformed control message: {0}")]
-    Malformed(#[from] postcard::Error),
-    #[error("control socket: {0}")]
-    Io(#[from] std::io::Error),
+/// Ranks of different versions refuse each other's ids and calls.
+const WIRE_VERSION: u8 = 2;
+
+/// How a rank appears on the network.
+#[derive(Clone, Default)]
+pub struct Options {
+    /// `NCCL_SOCKET_IFNAME`: prefixes of interface names, between commas. `^` in front excludes them, and `=` asks
+    /// for whole names.
+    pub interfaces: Option<String>,
+    /// `NCCL_SOCKET_FAMILY`.
+    pub family: Option<Family>,
+    /// `NCCL_HOSTID`, in place of the host's name.
+    pub host: Option<String>,
+    /// `ANYCCL_SECRET`, for [`UniqueId::at`].
+    pub secret: Option<String>,
 }
 
-impl From<rustix::io::Errno> for Error {
-    fn from(errno: rustix::io::Errno) -> Self {
-        Self::Io(errno.into())
+impl std::fmt::Debug for Options {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Options")
+            .field("interfaces", &self.interfaces)
+            .field("family", &self.family)
+            .field("host", &self.host)
+            .field("secret", &self.secret.as_ref().map(|_| "hidden"))
+            .finish()
     }
 }
 
-pub type Result<T> = std::result::Result<T, Error>;
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    V4,
+    V6,
+}

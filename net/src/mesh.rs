@@ -2,141 +2,270 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::service::{Handler, Message, Seat, Service};
-use crate::{Error, Result, UniqueId};
+use crate::call::dial::Miss;
+use crate::call::wire::{MAX_FRAME, decode, encode};
+use crate::control::link::{Link, Role};
+use crate::control::message::{Cause, Gathered, Opening, Reply};
+use crate::control::shared::{Event, Shared};
+use crate::control::table::{Row, Table};
+use crate::control::{Handler, Service};
+use crate::parking::Key;
+use crate::patience::Patience;
+use crate::rendezvous::arrival::arrive;
+use crate::seat::Seat;
+use crate::site::Site;
+use crate::{Error, Options, Result, Roster, Socket, UniqueId};
+
+const MAX_RANKS: usize = 1 << 18;
+/// How long a rank that has run out of time waits to hear who is missing.
+const ROLL_CALL_LIMIT: Duration = Duration::from_secs(3);
+/// How long news of a departure may take.
+const NEWS_LIMIT: Duration = Duration::from_secs(1);
+/// How long to wait for the connection that a peer is making, before looking whether it still is.
+const REDIAL_PAUSE: Duration = Duration::from_millis(50);
 
 /// One rank's connection to all others. Dropping it tells them that the rank has left.
 pub struct Mesh {
     service: Service,
-    rounds: AtomicU32,
+    /// The last round that this rank has entered. Held during an exchange.
+    round: Mutex<u64>,
+    withdrawals: AtomicU32,
     timeout: Duration,
 }
 
 impl Mesh {
-    /// Starts to listen. The first [`exchange`](Self::exchange) waits for the peers; each may take `timeout`.
-    pub fn join(id: UniqueId, rank: usize, ranks: usize, timeout: Duration) -> Result<Self> {
-        Ok(Self { service: Service::start(Seat { id, rank, ranks })?, rounds: AtomicU32::new(0), timeout })
+    /// Returns when all ranks have arrived, and asks now and then whether to give up. `timeout` bounds this and every
+    /// later wait.
+    pub fn join(
+        id: UniqueId,
+        rank: usize,
+        ranks: usize,
+        options: &Options,
+        timeout: Duration,
+        give_up: &dyn Fn() -> bool,
+    ) -> Result<Self> {
+        if rank >= ranks || ranks > MAX_RANKS {
+            return Err(Error::Invalid(format!("no communicator has a rank {rank} of {ranks}")));
+        }
+        let patience = Patience::new(timeout, give_up);
+        let (seat, listeners) = Seat::take(id.invitation()?, rank, ranks, Site::survey(options))?;
+        let service = Service::start(seat, listeners)?;
+        let mesh = Self { service, round: Mutex::new(0), withdrawals: AtomicU32::new(0), timeout };
+        let position = if rank == 0 { 0 } else { mesh.take_place(patience)? };
+        mesh.shared().tell(Event::Seated { position });
+        mesh.await_outcome(0, patience)?;
+        Ok(mesh)
     }
 
-    /// Gives every rank each rank's value and file, in rank order. A rank's own file is not returned to it.
-    pub fn exchange<T>(&self, value: &T, file: Option<BorrowedFd<'_>>) -> Result<Vec<(T, Option<OwnedFd>)>>
-    where
-        T: Serialize + DeserializeOwned,
-    {
-        self.exchange_unless(value, file, &|| false)
+    fn shared(&self) -> &Shared {
+        &self.service.shared
+    }
+
+    fn table(&self) -> &Table {
+        self.shared().table.get().expect("a mesh has joined")
+    }
+
+    fn row(&self, peer: usize) -> Result<&Row> {
+        self.table().rows.get(peer).ok_or_else(|| Error::Invalid(format!("there is no rank {peer}")))
+    }
+
+    /// Finds rank 0, and links to the neighbours that it names.
+    fn take_place(&self, patience: Patience<'_>) -> Result<usize> {
+        let (shared, seat) = (self.shared(), &self.shared().seat);
+        let (admission, entry) = arrive(seat, self.timeout, patience)?;
+        shared.tell(Event::Link(Link::new(0, Role::Entry, entry)));
+        let is_pointless = || (patience.give_up)() || shared.mail.lock().broken.is_some();
+        let ring = admission.ring.iter().map(|neighbour| (neighbour, Role::Neighbour));
+        for ((peer, contact), role) in ring.chain([(&admission.parent, Role::Parent)]) {
+            match Link::open(seat, *peer, contact, role, Patience::new(patience.left(), &is_pointless)) {
+                Ok(link) => shared.tell(Event::Link(link)),
+                Err(miss) => {
+                    // A neighbour that has gone has most likely failed for a reason that rank 0 is about to tell.
+                    let grace =
+                        if matches!(miss, Miss::Gone | Miss::Refused(_)) { NEWS_LIMIT / 4 } else { Duration::ZERO };
+                    let mut mail = shared.mail.lock();
+                    shared.delivered.wait_while_for(&mut mail, |mail| mail.broken.is_none(), grace);
+                    let told = mail.broken.clone().map(|(_, cause)| cause.into_error(seat.ranks));
+                    return Err(told.unwrap_or_else(|| self.break_with(miss.into_error(seat.rank, *peer))));
+                }
+            }
+        }
+        Ok(admission.position)
+    }
+
+    /// Fails the current round on all ranks.
+    fn break_with(&self, error: Error) -> Error {
+        self.shared().tell(Event::Break(Cause::of(self.shared().seat.rank, &error)));
+        error
+    }
+
+    fn await_outcome(&self, round: u64, mut patience: Patience<'_>) -> Result<Vec<u8>> {
+        let (shared, mut is_overdue) = (self.shared(), false);
+        loop {
+            let slice = patience.slice();
+            let mut mail = shared.mail.lock();
+            if let Some((_, outcome)) = mail.outcome.take_if(|(finished, _)| *finished == round) {
+                return Ok(outcome);
+            }
+            if let Some((_, cause)) = mail.broken.as_ref().filter(|(first, _)| *first <= round && slice.is_ok()) {
+                return Err(cause.clone().into_error(shared.seat.ranks));
+            }
+            match slice.map_err(|error| self.break_with(error))? {
+                Some(slice) => drop(shared.delivered.wait_for(&mut mail, slice)),
+                None if is_overdue => {
+                    return Err(self.break_with(Error::Timeout { missing: vec![0], waited: self.timeout }));
+                }
+                None => {
+                    shared.tell(Event::Overdue { round, waited: self.timeout });
+                    (patience, is_overdue) = (Patience::new(ROLL_CALL_LIMIT, patience.give_up), true);
+                }
+            }
+        }
+    }
+
+    /// The same on all ranks, and unlike the id's name another for each communicator at one address.
+    pub fn name(&self) -> u128 {
+        self.shared().seat.id.name ^ u128::from(self.table().rows[0].contact.instance)
+    }
+
+    /// Whether `peer` has this rank's host id, network namespace and user.
+    pub fn is_local(&self, peer: usize) -> bool {
+        self.host_of(peer) == self.host_of(self.shared().seat.rank)
+    }
+
+    /// Equal exactly for ranks that are local to each other. Hosts count from 0, in the order of their lowest ranks.
+    pub fn host_of(&self, rank: usize) -> usize {
+        self.table().rows[rank].host
+    }
+
+    /// Gives every rank each rank's value, in rank order. After one has failed, all later ones fail.
+    pub fn exchange<T: Serialize + DeserializeOwned>(&self, value: &T) -> Result<Vec<T>> {
+        self.exchange_unless(value, &|| false)
     }
 
     /// As [`exchange`](Self::exchange), but asks now and then whether to give up.
-    pub fn exchange_unless<T: Serialize + DeserializeOwned>(
-        &self,
-        value: &T,
-        file: Option<BorrowedFd<'_>>,
-        give_up: &dyn Fn() -> bool,
-    ) -> Result<Vec<(T, Option<OwnedFd>)>> {
-        let (shared, round) = (&*self.service.shared, self.rounds.fetch_add(1, Relaxed));
-        let seat = shared.seat;
-        let body = postcard::to_stdvec(value)?;
-        let started = Instant::now();
-        let mut unsent: Vec<usize> = seat.peers().collect();
-        loop {
-            if give_up() {
-                return Err(Error::GivenUp);
-            }
-            for peer in std::mem::take(&mut unsent) {
-                // A rank listens before it first sends, so one that has been heard and does not answer has gone.
-                let has_listened = round > 0 || shared.mail.lock().contributions.contains_key(&(round, peer));
-                match self.contribute(peer, round, &body, file)? {
-                    true => {}
-                    false if has_listened => return Err(self.failure().unwrap_or(Error::Departed(peer))),
-                    false => unsent.push(peer),
-                }
-            }
-            if round == 0 && unsent.is_empty() {
-                self.service.watch_peers();
-            }
-
-            let mut mail = shared.mail.lock();
-            if let Some(failure) = mail.failure.take() {
-                return Err(failure);
-            }
-            let heard = |peer: &usize| mail.contributions.contains_key(&(round, *peer));
-            if unsent.iter().any(heard) {
-                continue;
-            }
-            let mut missing: Vec<usize> = seat.peers().filter(|peer| !heard(peer)).collect();
-            if missing.is_empty() {
-                mail.contributions.insert((round, seat.rank), (body, None));
-                let all = (0..seat.ranks).filter_map(|rank| mail.contributions.remove(&(round, rank)));
-                return all.map(|(body, file)| Ok((postcard::from_bytes(&body)?, file))).collect();
-            }
-            if let Some(&peer) = missing.iter().find(|peer| mail.departed.contains(peer)) {
-                return Err(Error::Departed(peer));
-            }
-            let Some(left) = self.timeout.checked_sub(started.elapsed()) else {
-                missing.sort_unstable();
-                return Err(Error::Timeout { missing, waited: self.timeout });
-            };
-            // A latecomer calls every rank that listens, which ends this wait. One with another idea of the
-            // communicator's size may not, so look again now and then.
-            shared.arrived.wait_for(&mut mail, left.min(Duration::from_millis(100)));
-        }
+    pub fn exchange_unless<T>(&self, value: &T, give_up: &dyn Fn() -> bool) -> Result<Vec<T>>
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        let mut round = self.round.lock();
+        let value = postcard::to_stdvec(value).map_err(|error| self.break_with(error.into()))?;
+        check_length(&value, MAX_FRAME / 2 / self.shared().seat.ranks).map_err(|error| self.break_with(error))?;
+        *round += 1;
+        self.shared().tell(Event::Value(value));
+        let outcome = self.await_outcome(*round, Patience::new(self.timeout, give_up))?;
+        decode::<Gathered<'_>>(&outcome)?.into_iter().map(decode).collect()
     }
 
-    fn failure(&self) -> Option<Error> {
-        self.service.shared.mail.lock().failure.take()
-    }
-
-    /// False if the peer is not there.
-    fn contribute(&self, peer: usize, round: u32, body: &[u8], file: Option<BorrowedFd<'_>>) -> Result<bool> {
-        let ours = self.service.shared.seat.ranks;
-        match self.ask(peer, Message::Contribution { round, body: body.to_vec() }, file)? {
-            Some(theirs) if theirs != ours => Err(Error::SizeDisagreement { peer, theirs, ours }),
-            answer => Ok(answer.is_some()),
-        }
-    }
-
-    fn ask<R: DeserializeOwned>(&self, peer: usize, message: Message, file: Option<BorrowedFd>) -> Result<Option<R>> {
-        let seat = self.service.shared.seat;
-        let Some(connection) = seat.call(peer)? else { return Ok(None) };
-        if !connection.send(&seat.envelope(message), file)? {
-            return Ok(None);
-        }
-        Ok(connection.receive()?.map(|(answer, _)| answer))
-    }
-
-    /// From now on `handler` answers requests. It hears at once of those who have already left.
+    /// From now on `handler` answers requests, those that have been waiting too. It hears at once of the ranks that
+    /// have already left.
     pub fn serve(&self, handler: Arc<dyn Handler>) {
-        let mut mail = self.service.shared.mail.lock();
+        let mut mail = self.shared().mail.lock();
         mail.departed.iter().for_each(|&peer| handler.departed(peer));
-        mail.handler = Some(handler);
+        let _earlier = mail.handler.replace(handler);
+        drop(mail);
+        self.shared().tell(Event::Serve);
     }
 
-    /// Asks `peer`'s handler, and waits for its answer.
-    pub fn request(&self, peer: usize, body: Vec<u8>, file: Option<BorrowedFd<'_>>) -> Result<Vec<u8>> {
-        self.ask(peer, Message::Request(body), file)?.ok_or(Error::Departed(peer))
+    /// Asks `peer`'s handler, and waits for its answer. Files pass only between local ranks.
+    pub fn request(
+        &self,
+        peer: usize,
+        body: Vec<u8>,
+        file: Option<BorrowedFd<'_>>,
+    ) -> Result<(Vec<u8>, Option<OwnedFd>)> {
+        let contact = &self.row(peer)?.contact;
+        check_length(&body, MAX_FRAME / 2)?;
+        if file.is_some() && !self.is_local(peer) {
+            return Err(Error::Invalid(format!("a file cannot pass to rank {peer}, which is on another host")));
+        }
+        let has_withdrawn = self.watch_withdrawal();
+        let patience = Patience::new(self.timeout, &has_withdrawn);
+        let explain = |miss| self.explain(peer, miss);
+        let mut line = self.shared().seat.call(peer, contact, patience).map_err(explain)?;
+        let reply = line.ask(&encode(&Opening::Request(&body)), file, patience).map_err(explain)?;
+        match decode::<Reply<'_>>(&reply)? {
+            Ok(answer) => Ok((answer.to_vec(), line.wire.take_file()?)),
+            Err(cause) => Err(Error::Failed { rank: peer, cause: cause.into() }),
+        }
     }
 
-    /// Tells the peers that this rank has left, but goes on answering their requests.
+    /// The one TCP connection with this `tag` between this rank and `peer`. Each end asks at most once, and neither
+    /// waits for the other to ask.
+    pub fn socket(&self, peer: usize, tag: u32) -> Result<Socket> {
+        let (parking, key) = (&self.shared().parking, (peer, tag));
+        self.row(peer)?;
+        if peer == self.shared().seat.rank || !parking.claim(key) {
+            return Err(Error::Invalid(format!("socket {tag} to rank {peer} is this rank's own, or is already taken")));
+        }
+        self.connect(key).or_else(|miss| {
+            // The peer may have connected, written and left meanwhile.
+            let error = self.explain(peer, miss);
+            parking.take(key, Duration::ZERO).ok_or(error).inspect_err(|_| parking.renounce(key))
+        })
+    }
+
+    fn connect(&self, key @ (peer, tag): Key) -> Result<Socket, Miss> {
+        let has_withdrawn = self.watch_withdrawal();
+        let (patience, mut pause) = (Patience::new(self.timeout, &has_withdrawn), Duration::ZERO);
+        loop {
+            if let Some(socket) = self.shared().parking.take(key, pause) {
+                return Ok(socket);
+            }
+            let mut line = self.shared().seat.call_over_tcp(peer, &self.row(peer)?.contact, patience)?;
+            if decode(&line.ask(&encode(&Opening::Socket { tag }), None, patience)?)? {
+                return Ok(Socket::new(line.wire));
+            }
+            pause = REDIAL_PAUSE;
+        }
+    }
+
+    /// Tells whether this rank has withdrawn since.
+    fn watch_withdrawal(&self) -> impl Fn() -> bool {
+        let before = self.withdrawals.load(Relaxed);
+        move || self.withdrawals.load(Relaxed) != before
+    }
+
+    /// A refusal comes from a peer that has gone or from a firewall, and only the news tells which.
+    fn explain(&self, peer: usize, miss: Miss) -> Error {
+        let grace = match miss {
+            Miss::Refused(_) => NEWS_LIMIT,
+            Miss::Unreachable(_) => Duration::ZERO,
+            Miss::Gone | Miss::Failed(_) => return miss.into_error(self.shared().seat.rank, peer),
+        };
+        let mut mail = self.shared().mail.lock();
+        self.shared().delivered.wait_while_for(&mut mail, |mail| !mail.departed.contains(&peer), grace);
+        if mail.departed.contains(&peer) {
+            Error::Departed(peer)
+        } else {
+            miss.into_error(self.shared().seat.rank, peer)
+        }
+    }
+
+    /// Tells the peers that this rank has left, and ends its pending calls. It goes on answering requests, and can
+    /// make new ones.
     pub fn withdraw(&self) -> Result<()> {
-        self.service.shared.spread_departure(self.service.shared.seat.rank)
+        self.withdrawals.fetch_add(1, Relaxed);
+        self.shared().tell(Event::Withdraw);
+        Ok(())
     }
 
     pub fn roster(&self) -> Roster {
-        Roster(self.service.shared.seat)
+        let seat = &self.shared().seat;
+        let local = self.table().rows.iter().enumerate().filter(|&(peer, _)| peer != seat.rank && self.is_local(peer));
+        Roster::new(local.map(|(peer, row)| seat.unix_address(peer, &row.contact)).collect())
     }
 }
 
-/// Outlives a [`Mesh`], to tell when its peers have gone too.
-#[derive(Clone, Copy)]
-pub struct Roster(Seat);
-
-impl Roster {
-    pub fn all_peers_left(&self) -> bool {
-        self.0.peers().all(|peer| matches!(self.0.call(peer), Ok(None)))
+fn check_length(message: &[u8], limit: usize) -> Result<()> {
+    match message.len() {
+        length if length > limit => Err(Error::Invalid(format!("a message of {length} bytes is longer than {limit}"))),
+        _ => Ok(()),
     }
 }

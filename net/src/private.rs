@@ -18,6 +18,11 @@ thread_local! {
 }
 
 fn lock() -> Open {
+    static WATCH_FORKS: Once = Once::new();
+    WATCH_FORKS.call_once(|| {
+        // SAFETY: the child's handler makes only system calls.
+        unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
+    });
     OPEN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -38,16 +43,18 @@ extern "C" fn in_child() {
     }
 }
 
+/// Keeps forks out while `body` runs, so that a child never inherits a lock that it takes. It must not open or close
+/// a socket.
+pub fn between_forks<R>(body: impl FnOnce() -> R) -> R {
+    let _all = lock();
+    body()
+}
+
 pub struct PrivateSocket(ManuallyDrop<OwnedFd>);
 
 impl PrivateSocket {
     /// `open` must not block, since forks wait for it.
     pub fn new(open: impl FnOnce() -> rustix::io::Result<OwnedFd>) -> rustix::io::Result<Self> {
-        static WATCH_FORKS: Once = Once::new();
-        WATCH_FORKS.call_once(|| {
-            // SAFETY: the child's handler makes only system calls.
-            unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
-        });
         let mut all = lock();
         let socket = open()?;
         all.push(socket.as_raw_fd());
