@@ -7,6 +7,7 @@ use anyccl_core::{Fault, FaultKind, Result};
 use smallvec::{SmallVec, smallvec};
 
 use crate::executor::{HostExecutor, Setting};
+use crate::far::FarLink;
 use crate::lane::Halt;
 use crate::run::{Run, Workbench};
 use crate::wait::Backoff;
@@ -41,7 +42,7 @@ pub unsafe fn many(rows: &mut [Row<'_, HostExecutor>]) -> Result<()> {
     let (mut ranks, mut tracks): (SmallVec<[_; 16]>, SmallVec<[_; 16]>) = (smallvec![], smallvec![]);
     for Row { executor: HostExecutor { bench, setting }, works } in rows {
         // A copy to oneself comes last, where it fills the time that the peers' messages take.
-        let is_copy = |works: &&[Work<'_>]| works[0].task.track == device::Track::Send(setting.team.rank);
+        let is_copy = |works: &&[Work<'_>]| works[0].task.track == device::Track::Send(setting.peers.team.rank);
         let by_track = || works.chunk_by(|a, b| a.task.track == b.task.track);
         for works in by_track().filter(|works| !is_copy(works)).chain(by_track().filter(is_copy)) {
             // SAFETY: passed on from the caller.
@@ -57,10 +58,12 @@ pub unsafe fn many(rows: &mut [Row<'_, HostExecutor>]) -> Result<()> {
 struct Rank<'a> {
     setting: &'a Setting,
     bench: &'a mut Workbench,
-    /// The peers that its tracks waited for in the last turn.
+    /// The positions in the island that its tracks waited for in the last turn.
     awaited: u64,
-    /// Peers that had left before that turn.
+    /// Those that had left before that turn.
     departed: u64,
+    /// Since when it has waited for a far peer that has left.
+    forsaken_since: Option<Instant>,
     fault: Option<Fault>,
 }
 
@@ -72,24 +75,25 @@ struct Track<'a> {
     is_done: bool,
 }
 
-/// Returns when each track has finished or its rank has failed.
+/// Returns when each track has finished, and all that it sent is on its way, or its rank has failed.
 unsafe fn drive<'a>(ranks: &mut [Rank<'a>], tracks: &mut [Track<'a>]) -> Result<()> {
-    let crowded = ranks[0].setting.crowded && ranks.len() < ranks[0].setting.team.ranks();
-    let mut backoff = Backoff::new(crowded);
+    let crowded = ranks[0].setting.crowded && ranks.len() < ranks[0].setting.peers.team.ranks();
+    let has_far_peers = ranks.iter().any(|rank| rank.setting.has_far_peers);
+    let mut backoff = Backoff::new(crowded, has_far_peers);
     loop {
         let mut progressed = false;
-        ranks.iter_mut().for_each(|rank| rank.awaited = 0);
+        ranks.iter_mut().for_each(Rank::begin_turn);
         for track in tracks.iter_mut().filter(|track| !track.is_done) {
             // SAFETY: passed on from the caller.
             progressed |= unsafe { track.advance(&mut ranks[track.rank]) };
         }
-        if tracks.iter().all(|track| track.is_done) {
-            let outcome =
-                |rank: &Rank<'_>| rank.fault.map_or(Ok(()), |fault| Err(fault.to_error(rank.setting.team.rank)));
+        if tracks.iter().all(|track| track.is_done) && !ranks.iter_mut().any(Rank::is_waiting) {
+            let outcome = |rank: &Rank<'_>| rank.fault.map_or(Ok(()), |fault| Err(fault.to_error(rank.setting.peers.team.rank)));
             return ranks.iter().try_for_each(outcome);
         }
         if progressed {
-            backoff = Backoff::new(crowded);
+            backoff = Backoff::new(crowded, has_far_peers);
+            ranks.iter_mut().for_each(|rank| rank.forsaken_since = None);
         }
         if !backoff.spin() {
             rest(ranks, &mut backoff);
@@ -100,12 +104,23 @@ unsafe fn drive<'a>(ranks: &mut [Rank<'a>], tracks: &mut [Track<'a>]) -> Result<
 #[inline(never)]
 fn rest(ranks: &mut [Rank<'_>], backoff: &mut Backoff) {
     let mut changed = false;
-    for rank in ranks.iter_mut().filter(|rank| rank.awaited != 0) {
-        changed |= rank.fault.is_some() || rank.look_for_trouble();
+    for rank in ranks.iter_mut() {
+        changed |= rank.is_waiting() && (rank.fault.is_some() || rank.look_for_trouble());
     }
-    let mut waiting = ranks.iter().filter(|rank| rank.awaited != 0);
-    if !changed && let Some(rank) = waiting.next() {
-        backoff.rest(&rank.setting.control.inbox.head().doorbell.0, waiting.next().is_none());
+    if changed || backoff.yields() {
+        return;
+    }
+    let (mut doorbells, mut files, mut may_sleep) = (SmallVec::<[_; 16]>::new(), Vec::new(), true);
+    for rank in ranks {
+        doorbells.extend((rank.awaited != 0).then(|| &rank.setting.head().doorbell.0));
+        for link in rank.bench.far_links().filter(|link| link.is_busy()) {
+            may_sleep &= link.prepare_to_sleep(&mut files);
+        }
+    }
+    match (may_sleep, &doorbells[..]) {
+        (false, _) => std::thread::yield_now(),
+        (true, [doorbell, others @ ..]) if files.is_empty() => backoff.sleep(doorbell, others.is_empty()),
+        (true, _) => backoff.sleep_on(&mut files, doorbells.is_empty()),
     }
 }
 
@@ -140,28 +155,56 @@ impl<'a> Track<'a> {
 
 impl<'a> Rank<'a> {
     fn new(setting: &'a Setting, bench: &'a mut Workbench) -> Self {
-        Self { setting, bench, awaited: 0, departed: 0, fault: None }
+        Self { setting, bench, awaited: 0, departed: 0, forsaken_since: None, fault: None }
+    }
+
+    #[inline]
+    fn begin_turn(&mut self) {
+        self.awaited = 0;
+        if !self.setting.has_far_peers {
+            return;
+        }
+        let push = |link: &mut FarLink| {
+            link.is_awaited = false;
+            link.push().map(drop).map_err(|error| self.setting.peers.fault_of(link.peer, &error))
+        };
+        let pushed = self.bench.far_links().try_for_each(push);
+        if let Err(fault) = pushed {
+            self.fail(fault);
+        }
+    }
+
+    fn is_waiting(&mut self) -> bool {
+        self.awaited != 0 || (self.setting.has_far_peers && self.bench.far_links().any(|link| link.is_busy()))
     }
 
     /// Returns whether it found something new.
     fn look_for_trouble(&mut self) -> bool {
-        let head = self.setting.control.inbox.head();
+        let (setting, head) = (self.setting, self.setting.head());
         // A peer may leave once it has done its part, so its departure counts only if a poll after it fails too.
         let missed = self.awaited & self.departed;
-        let (rank, peer) = (self.setting.team.rank, missed.trailing_zeros() as usize);
-        if let Some(fault) =
-            head.fault().or((missed != 0).then_some(Fault { kind: FaultKind::PeerDeparted, rank, peer }))
-        {
+        let near = || (missed != 0).then(|| setting.fault_at(FaultKind::PeerDeparted, missed.trailing_zeros() as usize));
+        if let Some(fault) = head.fault().or_else(near).or_else(|| self.far_departure()) {
             self.fail(fault);
             return true;
         }
         std::mem::replace(&mut self.departed, head.departed()) != self.departed
     }
 
+    /// A far peer's data may be slower than the news that it has left. Usually its pipe closes, and tells sooner.
+    fn far_departure(&mut self) -> Option<Fault> {
+        const PATIENCE: Duration = Duration::from_millis(700);
+
+        let is_forsaken = |link: &&mut FarLink| link.is_busy() && self.setting.control.has_departed_afar(link.peer);
+        let peer = self.bench.far_links().find(is_forsaken)?.peer;
+        let fault = Fault { kind: FaultKind::PeerDeparted, rank: self.setting.peers.team.rank, peer };
+        (self.forsaken_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE).then_some(fault)
+    }
+
     #[cold]
     fn fail(&mut self, fault: Fault) {
-        self.setting.inboxes.iter().for_each(|inbox| inbox.head().raise(fault));
-        self.fault = self.setting.control.inbox.head().fault();
+        self.fault = Some(self.setting.raise(fault));
+        self.bench.far_links().for_each(FarLink::close);
     }
 
     /// After a fault, since the caller may free its buffers as soon as the call returns.
@@ -170,10 +213,10 @@ impl<'a> Rank<'a> {
         /// A process that was stopped or killed while inside never comes out. It holds its own mapping.
         const PATIENCE_WITH_PROCESSES: Duration = Duration::from_millis(500);
 
-        let (Setting { inboxes, team, .. }, started) = (self.setting, Instant::now());
-        for peer in team.peers() {
+        let (team, started) = (&self.setting.peers.team, Instant::now());
+        for (inbox, &peer) in self.setting.inboxes.iter().zip(team.islands.around(team.rank)) {
             let may_come_out = || team.shares_process(peer) || started.elapsed() < PATIENCE_WITH_PROCESSES;
-            while inboxes[peer].head().gate.is_inside() && may_come_out() {
+            while inbox.as_ref().is_some_and(|inbox| inbox.head().gate.is_inside()) && may_come_out() {
                 std::thread::yield_now();
             }
         }

@@ -1,17 +1,18 @@
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Release};
 
 use anyccl_core::device::{Executor, Export, Row};
 use anyccl_core::schedule::Plan;
-use anyccl_core::{Result, SharedMemory, Team, Tuning};
+use anyccl_core::{Error, Fault, FaultKind, Peers, Result, SharedMemory, Team, Tuning};
 
+use crate::channel::Channel;
 use crate::drive;
-use crate::inbox::{CHANNELS, HostControl, Inbox, LANES, Layout};
-use crate::lane::Channel;
-use crate::link::{DEPTH, Link};
+use crate::inbox::{CHANNELS, Head, HostControl, Inbox, LANES, Layout, TRANSFER_CHANNEL};
 use crate::program::Program;
 use crate::reduce::{InstructionSet, Kernels};
 use crate::run::Workbench;
+
+/// What a rank without neighbours offers, having no slots to fit. Each message costs two system calls.
+const FAR_MESSAGE_BYTES: usize = 512 << 10;
 
 pub struct HostExecutor {
     pub(crate) bench: Workbench,
@@ -20,75 +21,86 @@ pub struct HostExecutor {
 
 /// What calls only read.
 pub struct Setting {
-    pub team: Team,
-    layout: Layout,
-    /// Whether there are more ranks than cores.
-    pub crowded: bool,
     pub control: Arc<HostControl>,
-    /// By rank. The links point into them.
-    pub inboxes: Vec<Inbox>,
+    /// By position in the island. The links point into them.
+    pub inboxes: Vec<Option<Inbox>>,
     pub programs: Vec<Program>,
     pub kernels: Kernels,
+    pub message_bytes: usize,
+    pub scratch_bytes: usize,
+    /// Whether the machine has more ranks than cores for them.
+    pub crowded: bool,
+    pub has_far_peers: bool,
+    pub peers: Arc<Peers>,
 }
 
-impl HostExecutor {
-    pub fn new(team: &Team) -> Result<(Self, Export)> {
-        let (rank, ranks) = (team.rank, team.ranks());
-        let layout = Layout::new(ranks, team.config().fifo_bytes);
-        let (memory, export) = SharedMemory::new(layout.bytes())?;
-        let setting = Setting {
-            team: team.clone(),
-            layout,
-            crowded: ranks > cores(team),
-            control: Arc::new(HostControl::new(Inbox::new(memory, layout), rank)),
-            inboxes: Vec::new(),
-            programs: Vec::new(),
-            kernels: Kernels::new(InstructionSet::best()),
-        };
-        let bench = Workbench { channels: Vec::new(), sequence: team.config().first_count };
-        Ok((Self { bench, setting }, export))
+impl Setting {
+    #[inline(always)]
+    pub fn head(&self) -> &Head {
+        self.control.inbox.head()
+    }
+
+    /// A fault that concerns the rank at this position in the island.
+    #[cold]
+    pub fn fault_at(&self, kind: FaultKind, position: usize) -> Fault {
+        let Team { rank, islands, .. } = &self.peers.team;
+        Fault { kind, rank: *rank, peer: islands.around(*rank)[position] }
+    }
+
+    /// Stops the communicator for all, and returns its first fault.
+    #[cold]
+    pub fn raise(&self, fault: Fault) -> Fault {
+        self.head().raise(fault);
+        self.inboxes.iter().flatten().for_each(|inbox| inbox.head().raise(fault));
+        self.peers.withdraw();
+        self.head().fault().unwrap_or(fault)
     }
 }
 
-/// How many cores the ranks have among them.
-fn cores(team: &Team) -> usize {
-    let sets = || team.members.iter().map(|member| &member.card.processors);
+impl HostExecutor {
+    pub fn new(peers: &Arc<Peers>) -> Result<(Self, Export)> {
+        let team = &peers.team;
+        let (config, island) = (team.config(), team.islands.around(team.rank).len());
+        let layout = Layout::new(island, config.fifo_bytes);
+        let (memory, export) = SharedMemory::new(layout.bytes())?;
+        // SAFETY: it is new, and as long as that.
+        let inbox = unsafe { Inbox::new(Arc::new(memory), layout) };
+        if config.first_count != 0 {
+            inbox.count_from(config.first_count);
+        }
+        let alone = config.fifo_bytes.map_or(FAR_MESSAGE_BYTES, |_| layout.slot_bytes);
+        let message_bytes = if island == 1 { alone } else { layout.slot_bytes };
+        let setting = Setting {
+            control: Arc::new(HostControl::new(inbox, team)),
+            inboxes: (0..island).map(|_| None).collect(),
+            programs: Vec::new(),
+            kernels: Kernels::new(InstructionSet::best()),
+            message_bytes,
+            scratch_bytes: 2 * message_bytes,
+            crowded: is_crowded(team),
+            has_far_peers: !team.islands.is_one(),
+            peers: peers.clone(),
+        };
+        let channels = (0..CHANNELS).map(|number| Channel::new(number, team.rank, team.ranks())).collect();
+        Ok((Self { bench: Workbench { channels, sequence: config.first_count }, setting }, export))
+    }
+}
+
+fn is_crowded(team: &Team) -> bool {
+    let backend = &team.members[team.rank].card.backend;
+    let cards = || team.members.iter().enumerate().filter(|(rank, _)| team.shares_host(*rank)).map(|(_, it)| &it.card);
+    let sets = || cards().filter(|card| card.backend == *backend).map(|card| &card.processors);
     let union = |word: usize| sets().filter_map(|set| set.get(word)).fold(0, |all, set| all | set);
-    (0..sets().map(Vec::len).max().unwrap_or(0)).map(|word| union(word).count_ones() as usize).sum()
+    let cores: usize = (0..sets().map(Vec::len).max().unwrap_or(0)).map(|word| union(word).count_ones() as usize).sum();
+    sets().count() > cores
 }
 
 impl Executor for HostExecutor {
     type Control = HostControl;
 
-    fn connect(&mut self, inboxes: Vec<Export>, probe: u64) -> Result<()> {
-        let (layout, rank) = (self.setting.layout, self.setting.team.rank);
-        let map = |export| Ok(Inbox::new(SharedMemory::import(&export, layout.bytes())?, layout));
-        self.setting.inboxes = inboxes.into_iter().map(map).collect::<Result<_>>()?;
-        let (inboxes, first) = (&self.setting.inboxes, self.setting.team.config().first_count.into());
-        for channel in 0..CHANNELS {
-            let link = |peer: usize| {
-                let (lower, higher) = (rank.min(peer), rank.max(peer));
-                let slots = std::array::from_fn(|slot| match slot.checked_sub(DEPTH) {
-                    None => inboxes[lower].slot(channel, higher, slot),
-                    Some(slot) => inboxes[higher].slot(channel, lower, slot),
-                });
-                let (lines, doorbell) = (inboxes[lower].lines(channel, higher), &inboxes[peer].head().doorbell.0);
-                // SAFETY: the inboxes are new and live as long as the links, and the layout gives each pair its own.
-                unsafe { Link::new(rank, peer, lines, slots, doorbell, first) }
-            };
-            self.bench.channels.push(Channel::new(rank, (0..inboxes.len()).map(link).collect()));
-        }
-        inboxes.iter().for_each(|inbox| inbox.head().probes[rank].store(probe, Release));
-        Ok(())
-    }
-
-    fn probes(&self) -> Result<Vec<u64>> {
-        Ok(self.setting.control.inbox.head().probes.iter().map(|probe| probe.load(Acquire)).collect())
-    }
-
     fn tuning(&self) -> Tuning {
-        let Setting { team, crowded, .. } = &self.setting;
-        let peers = team.ranks().max(2) - 1;
+        let Setting { peers, crowded, message_bytes, scratch_bytes, .. } = &self.setting;
+        let peers = peers.team.ranks().max(2) - 1;
         // A hop costs a trip between caches, or a context switch where ranks share cores. Between two ranks one-shot
         // moves no more data than two-shot, but touches it more often.
         let one_shot_up_to = match (peers, crowded) {
@@ -104,24 +116,32 @@ impl Executor for HostExecutor {
             transfer_channels: 1,
             ll_replica_bytes: usize::MAX,
             simple_replica_bytes: usize::MAX,
+            message_bytes: *message_bytes,
+            scratch_bytes: *scratch_bytes,
         }
+    }
+
+    fn agree(&mut self, tuning: &Tuning) {
+        (self.setting.message_bytes, self.setting.scratch_bytes) = (tuning.message_bytes, tuning.scratch_bytes);
     }
 
     fn control(&self) -> Arc<HostControl> {
         self.setting.control.clone()
     }
 
-    fn load(&mut self, plan: &Plan) -> Result<usize> {
-        let Setting { programs, layout, team, .. } = &mut self.setting;
-        if [Some(&plan.staged), plan.direct.as_ref()].into_iter().flatten().any(|schedule| schedule.scratch > 0) {
-            // With room to align it.
-            let bytes = layout.scratch_bytes() + 64;
-            self.bench.channels[..plan.staged.lanes.len()]
-                .iter_mut()
-                .for_each(|channel| channel.scratch.resize(bytes, 0));
-        }
-        programs.push(Program::new(plan, team.rank, team.ranks(), *layout));
-        Ok(programs.len() - 1)
+    fn load(&mut self, plan: &Plan, is_transfer: bool) -> Result<usize> {
+        let Self { bench, setting } = self;
+        let channels = &mut bench.channels[if is_transfer { TRANSFER_CHANNEL } else { 0 }..];
+        // The other ranks may be in the call already.
+        let program = Program::new(plan, channels, setting).inspect_err(|error| {
+            let rank = setting.peers.team.rank;
+            match *error {
+                Error::PeerDeparted { rank: peer } => _ = setting.raise(Fault { kind: FaultKind::PeerDeparted, rank, peer }),
+                _ => _ = setting.raise(Fault { kind: FaultKind::Aborted, rank, peer: rank }),
+            }
+        })?;
+        setting.programs.push(program);
+        Ok(setting.programs.len() - 1)
     }
 
     #[inline(always)]
@@ -129,7 +149,7 @@ impl Executor for HostExecutor {
         // SAFETY: passed on from the caller.
         unsafe {
             match rows {
-                [Row { executor, works: [work] }] => drive::one(executor, work),
+                [Row { executor, works: [work] }] if !executor.setting.has_far_peers => drive::one(executor, work),
                 _ => drive::many(rows),
             }
         }

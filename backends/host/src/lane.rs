@@ -1,8 +1,9 @@
 //! The interpreter: one lane of one call, as far as it can go.
 
-use anyccl_core::{Fault, FaultKind, MAX_RANKS};
+use anyccl_core::{Fault, FaultKind};
 
-use crate::inbox::Head;
+use crate::channel::{Channel, Route};
+use crate::executor::Setting;
 use crate::link::{Arrival, Link};
 use crate::program::{Fold, Instruction, Memory, Own, Place};
 use crate::reduce::{self, Kernel};
@@ -10,7 +11,7 @@ use crate::reduce::{self, Kernel};
 /// Why a lane has stopped short of its end.
 #[derive(Clone, Copy)]
 pub enum Halt {
-    /// It waits for these peers, one bit each.
+    /// It waits for these ranks of its island, a bit for each position, or for far links.
     Blocked(u64),
     Failed(Fault),
 }
@@ -20,25 +21,6 @@ pub struct Position {
     instruction: usize,
     turn_start: usize,
     tile_start: usize,
-}
-
-/// What a lane works with. It lasts from call to call.
-pub struct Channel {
-    pub rank: usize,
-    /// By peer. The rank's own is never used.
-    pub links: Vec<Link>,
-    pub scratch: Vec<u8>,
-    /// As `Memory::Peer` numbers them.
-    pub peer_buffers: [usize; 2 * MAX_RANKS],
-    sources: [usize; MAX_RANKS],
-    destinations: [usize; MAX_RANKS],
-}
-
-impl Channel {
-    pub fn new(rank: usize, links: Vec<Link>) -> Self {
-        let (peer_buffers, addresses) = ([0; 2 * MAX_RANKS], [0; MAX_RANKS]);
-        Self { rank, links, scratch: Vec::new(), peer_buffers, sources: addresses, destinations: addresses }
-    }
 }
 
 /// What all lanes of a call have in common.
@@ -69,21 +51,21 @@ impl Job {
         instructions: &[Instruction],
         position: &mut Position,
         channel: &mut Channel,
-        head: &Head,
+        setting: &Setting,
     ) -> Result<(), Halt> {
         while let Some(instruction) = instructions.get(position.instruction) {
             let tile_start = position.tile_start;
             match *instruction {
-                Instruction::Send(from, peer) => {
-                    let (link, bytes) = (&mut channel.links[peer], self.length(from.index as usize, tile_start));
+                Instruction::Send(from, link) => {
+                    let (link, bytes) = (&mut channel.links[link], self.length(from.index as usize, tile_start));
                     let room = self.room(link, bytes < self.inline_below)?;
                     // SAFETY: as in `fold`.
                     unsafe { reduce::copy(self.own(from, tile_start), room as usize, bytes) };
                     link.post(bytes < self.inline_below, self.fingerprint);
                 }
-                Instruction::Recv(peer, to) => {
-                    let (link, bytes) = (&mut channel.links[peer], self.length(to.index as usize, tile_start));
-                    let message = self.message(link, channel.rank)?;
+                Instruction::Recv(link, to) => {
+                    let (link, bytes) = (&mut channel.links[link], self.length(to.index as usize, tile_start));
+                    let message = self.message(link, setting)?;
                     // SAFETY: as in `fold`.
                     unsafe { reduce::copy(message as usize, self.own(to, tile_start), bytes) };
                     link.consume();
@@ -94,13 +76,17 @@ impl Job {
                     unsafe { reduce::copy(self.own(from, tile_start), self.own(to, tile_start), bytes) };
                 }
                 // SAFETY: passed on from the caller.
-                Instruction::Fold(ref fold) => unsafe { self.fold(fold, tile_start, channel, head)? },
+                Instruction::Fold(ref fold) => unsafe { self.fold(fold, tile_start, channel, setting)? },
+                // SAFETY: likewise.
+                Instruction::FarFold(ref fold) => unsafe { self.fold_far(fold, tile_start, channel, setting)? },
                 Instruction::SkipOffer(_) if tile_start > 0 => {}
-                Instruction::Wait(peer) | Instruction::SkipOffer(peer) => {
-                    self.message(&channel.links[peer], channel.rank)?;
-                    channel.links[peer].consume();
+                Instruction::Wait(Route::Far(link)) => self.wait_far(&mut channel.far_links[link], setting)?,
+                Instruction::Signal(Route::Far(link)) => self.signal_far(&mut channel.far_links[link], setting)?,
+                Instruction::Wait(Route::Near(link)) | Instruction::SkipOffer(link) => {
+                    self.message(&channel.links[link], setting)?;
+                    channel.links[link].consume();
                 }
-                Instruction::Signal(peer) => self.signal(&mut channel.links[peer], [0; 2])?,
+                Instruction::Signal(Route::Near(link)) => self.signal(&mut channel.links[link], [0; 2])?,
                 Instruction::Lag { tiles, instructions } => {
                     position.tile_start = position.turn_start.wrapping_sub(tiles * self.tile_bytes);
                     if position.tile_start >= self.chunk_bytes.max(1) {
@@ -111,7 +97,7 @@ impl Job {
                     let next = position.turn_start + self.tile_bytes;
                     if next < self.chunk_bytes.max(1) + lag * self.tile_bytes {
                         // A rank that never has to wait would not notice an abort otherwise.
-                        head.fault().map_or(Ok(()), |fault| Err(Halt::Failed(fault)))?;
+                        setting.head().fault().map_or(Ok(()), |fault| Err(Halt::Failed(fault)))?;
                         *position = Position { instruction: from, turn_start: next, tile_start: next };
                         continue;
                     }
@@ -128,7 +114,7 @@ impl Job {
     }
 
     #[inline(always)]
-    fn length(&self, chunk: usize, tile_start: usize) -> usize {
+    pub fn length(&self, chunk: usize, tile_start: usize) -> usize {
         self.tile_bytes
             .min(self.chunk_bytes - tile_start)
             .min(self.bytes.saturating_sub(self.offset(chunk, tile_start)))
@@ -141,7 +127,7 @@ impl Job {
     }
 
     #[inline(always)]
-    fn address(&self, memory: Memory, tile_start: usize, channel: &mut Channel) -> usize {
+    pub fn address(&self, memory: Memory, tile_start: usize, channel: &mut Channel) -> usize {
         match memory {
             Memory::Own(chunk) => self.own(chunk, tile_start),
             Memory::Peer { buffer, index } => {
@@ -154,7 +140,7 @@ impl Job {
     }
 
     #[inline(always)]
-    pub fn message(&self, link: &Link, rank: usize) -> Result<*mut u8, Halt> {
+    pub fn message(&self, link: &Link, setting: &Setting) -> Result<*mut u8, Halt> {
         let mut spins = self.spins;
         loop {
             if self.anticipated_bytes > 0 {
@@ -165,7 +151,7 @@ impl Job {
                 Arrival::NotYet if spins == 0 => return Err(Halt::Blocked(1 << link.peer)),
                 Arrival::NotYet => std::hint::spin_loop(),
                 Arrival::Mismatch => {
-                    return Err(Halt::Failed(Fault { kind: FaultKind::Mismatch, rank, peer: link.peer }));
+                    return Err(Halt::Failed(setting.fault_at(FaultKind::Mismatch, link.peer)));
                 }
             }
             spins -= 1;
@@ -173,7 +159,7 @@ impl Job {
     }
 
     #[inline(always)]
-    fn room(&self, link: &mut Link, inline: bool) -> Result<*mut u8, Halt> {
+    pub fn room(&self, link: &mut Link, inline: bool) -> Result<*mut u8, Halt> {
         let mut spins = self.spins;
         loop {
             match link.room(inline) {
@@ -194,24 +180,26 @@ impl Job {
     }
 
     #[inline(always)]
-    unsafe fn fold(&self, fold: &Fold, tile_start: usize, channel: &mut Channel, head: &Head) -> Result<(), Halt> {
+    unsafe fn fold(&self, fold: &Fold, tile_start: usize, channel: &mut Channel, setting: &Setting) -> Result<(), Halt> {
         let bytes = self.length(fold.extent, tile_start);
         let inline = bytes < self.inline_below;
         // The destinations first, since there is usually room and the sources have yet to arrive.
         for (at, place) in fold.destinations.iter().enumerate() {
             channel.destinations[at] = match *place {
-                Place::Link { peer, offset } => {
-                    self.room(&mut channel.links[peer as usize], inline)? as usize + offset as usize
+                Place::Link { link, offset } => {
+                    self.room(&mut channel.links[link as usize], inline)? as usize + offset as usize
                 }
                 Place::Memory(memory) => self.address(memory, tile_start, channel),
+                Place::Far { .. } => unreachable!(),
             };
         }
         for (at, place) in fold.sources.iter().enumerate() {
             channel.sources[at] = match *place {
-                Place::Link { peer, offset } => {
-                    self.message(&channel.links[peer as usize], channel.rank)? as usize + offset as usize
+                Place::Link { link, offset } => {
+                    self.message(&channel.links[link as usize], setting)? as usize + offset as usize
                 }
                 Place::Memory(memory) => self.address(memory, tile_start, channel),
+                Place::Far { .. } => unreachable!(),
             };
         }
         if !inline {
@@ -226,25 +214,25 @@ impl Job {
         // ranks since the fingerprints agree. A peer's buffer stays valid while this rank is inside its gate.
         unsafe {
             match fold.touches_peers {
-                true => head.gate.pass(|| self.compute(fold, sources, destinations, bytes)).map_err(Halt::Failed)?,
+                true => setting.head().gate.pass(|| self.compute(fold, sources, destinations, bytes)).map_err(Halt::Failed)?,
                 false => self.compute(fold, sources, destinations, bytes),
             }
         }
 
         for turn in &fold.turns {
-            channel.links[turn.peer].consume();
+            channel.links[turn.link].consume();
         }
-        for &peer in &fold.posts {
-            channel.links[peer].post(inline, self.fingerprint);
+        for &link in &fold.posts {
+            channel.links[link].post(inline, self.fingerprint);
         }
-        for &peer in &fold.consumes {
-            channel.links[peer].consume();
+        for &link in &fold.consumes {
+            channel.links[link].consume();
         }
         Ok(())
     }
 
     #[inline(always)]
-    unsafe fn compute(&self, fold: &Fold, sources: &[usize], destinations: &[usize], bytes: usize) {
+    pub unsafe fn compute(&self, fold: &Fold, sources: &[usize], destinations: &[usize], bytes: usize) {
         // SAFETY: passed on from the caller.
         unsafe {
             match *sources {

@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
+use rustix::event::{PollFd, poll};
 use rustix::thread::futex::{self, Flags, Timespec};
 
 /// A word in a rank's inbox that is 1 while the rank sleeps.
@@ -50,6 +51,7 @@ pub struct Backoff {
 impl Backoff {
     /// Some tens of microseconds.
     pub const SPINS: u32 = 1024;
+    const SPINS_WITH_SYSTEM_CALLS: u32 = 128;
     const YIELD_FOR: Duration = Duration::from_millis(2);
     const FIRST_SLEEP: Duration = Duration::from_micros(50);
     const LONGEST_SLEEP: Duration = Duration::from_millis(100);
@@ -58,11 +60,12 @@ impl Backoff {
 
     /// With more ranks than cores, the peer that is waited for probably needs this core, so there is no spinning.
     #[inline(always)]
-    pub fn new(crowded: bool) -> Self {
-        Self { spins: if crowded { 0 } else { Self::SPINS }, yielding_since: None, sleeps: 0 }
+    pub fn new(crowded: bool, polls_pipes: bool) -> Self {
+        let spins = if polls_pipes { Self::SPINS_WITH_SYSTEM_CALLS } else { Self::SPINS };
+        Self { spins: if crowded { 0 } else { spins }, yielding_since: None, sleeps: 0 }
     }
 
-    /// False once it is time to [`rest`](Self::rest) instead.
+    /// False once it is time to yield instead.
     #[inline(always)]
     pub fn spin(&mut self) -> bool {
         if self.spins == 0 {
@@ -73,16 +76,34 @@ impl Backoff {
         true
     }
 
-    pub fn rest(&mut self, doorbell: &Doorbell, hears_all: bool) {
-        if self.yielding_since.get_or_insert_with(Instant::now).elapsed() < Self::YIELD_FOR {
+    /// False once it is time to sleep instead.
+    pub fn yields(&mut self) -> bool {
+        let is_early = self.yielding_since.get_or_insert_with(Instant::now).elapsed() < Self::YIELD_FOR;
+        if is_early {
             std::thread::yield_now();
-        } else if doorbell.set() {
-            let longest = if hears_all { Self::LONGEST_SLEEP } else { Self::LONGEST_DEAF_SLEEP };
-            doorbell.sleep(longest.min(Self::FIRST_SLEEP * (1 << self.sleeps.min(12))));
-            self.sleeps += 2;
+        }
+        is_early
+    }
+
+    pub fn sleep(&mut self, doorbell: &Doorbell, hears_all: bool) {
+        if doorbell.set() {
+            doorbell.sleep(self.next_sleep(hears_all));
         } else {
             // Only just set: poll once more before sleeping.
             self.sleeps = 0;
         }
+    }
+
+    /// It hears no doorbell, and so no abort, until the sleep ends.
+    pub fn sleep_on(&mut self, files: &mut [PollFd<'_>], hears_all: bool) {
+        let limit = Timespec { tv_sec: 0, tv_nsec: self.next_sleep(hears_all).subsec_nanos().into() };
+        // Whyever it returns, the caller polls again.
+        let _ = poll(files, Some(&limit));
+    }
+
+    fn next_sleep(&mut self, hears_all: bool) -> Duration {
+        let longest = if hears_all { Self::LONGEST_SLEEP } else { Self::LONGEST_DEAF_SLEEP };
+        self.sleeps = self.sleeps.saturating_add(2);
+        longest.min(Self::FIRST_SLEEP * (1 << (self.sleeps - 2).min(12)))
     }
 }

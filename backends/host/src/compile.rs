@@ -1,0 +1,173 @@
+//! From a schedule's lane to its instructions.
+
+use std::collections::HashMap;
+
+use anyccl_core::schedule::{self, Buffer, Chunk, Lane, Operand, Step};
+
+use crate::channel::Route;
+use crate::program::{FarFold, Fold, Instruction, Memory, Own, Place, Turn};
+
+pub struct Compiler<'a> {
+    pub tile_bytes: usize,
+    /// Of every peer that the lane names.
+    pub routes: &'a HashMap<usize, Route>,
+}
+
+/// The peers of the FIFOs among some operands, each with its number of parts.
+fn messages<'a>(operands: impl IntoIterator<Item = &'a Operand>) -> Vec<(usize, usize)> {
+    let mut messages = Vec::new();
+    for operand in operands {
+        match *operand {
+            Operand::Fifo { peer, part: 0 } => messages.push((peer, 1)),
+            Operand::Fifo { peer, part } => {
+                messages.iter_mut().filter(|(known, _)| *known == peer).for_each(|(_, parts)| *parts = part + 1);
+            }
+            _ => {}
+        }
+    }
+    messages
+}
+
+fn incoming(folds: &[schedule::Fold]) -> Vec<(usize, usize)> {
+    messages(folds.iter().flat_map(|fold| &fold.sources))
+}
+
+fn outgoing(folds: &[schedule::Fold]) -> Vec<(usize, usize)> {
+    messages(folds.iter().flat_map(|fold| &fold.destinations))
+}
+
+fn senders(step: &Step) -> impl Iterator<Item = usize> {
+    step.waits().iter().copied().chain(incoming(step.folds()).into_iter().map(|(peer, _)| peer))
+}
+
+/// All that a lane sends to or hears from.
+pub fn peers(lane: &Lane) -> impl Iterator<Item = usize> {
+    lane.tiled.iter().chain(&lane.closing).flat_map(|step| {
+        let receivers = outgoing(step.folds()).into_iter().map(|(peer, _)| peer);
+        receivers.chain(step.signals().iter().copied()).chain(senders(step))
+    })
+}
+
+impl Compiler<'_> {
+    /// Sends an empty offer to each of `declined` first. Their offers no longer matter, so rather than wait for them,
+    /// the lane skips each only when it stands in the way of a message, or at the end.
+    pub fn lane(&self, lane: &Lane, declined: &[usize]) -> Vec<Instruction> {
+        let first_to_hear = |peer: usize| {
+            let hearing = lane.tiled.iter().enumerate().filter(|(_, step)| senders(step).any(|sender| sender == peer));
+            hearing.min_by_key(|(_, step)| step.lag()).map(|(position, _)| position)
+        };
+        let offers: Vec<_> = declined.iter().map(|&peer| (peer, first_to_hear(peer))).collect();
+        let in_the_way_of = |position| offers.iter().filter(move |(_, first)| *first == position).map(|&(peer, _)| peer);
+        let lag = lane.tiled.iter().map(Step::lag).max().unwrap_or(0);
+
+        let mut instructions: Vec<_> = declined.iter().map(|peer| Instruction::Signal(self.routes[peer])).collect();
+        for (position, step) in lane.tiled.iter().enumerate() {
+            let compiled = self.step(step, in_the_way_of(Some(position)).collect());
+            if lag > 0 {
+                instructions.push(Instruction::Lag { tiles: step.lag(), instructions: compiled.len() });
+            }
+            instructions.extend(compiled);
+        }
+        instructions.push(Instruction::Repeat { from: declined.len(), lag });
+        instructions.extend(in_the_way_of(None).map(|peer| Instruction::Wait(self.routes[&peer])));
+        instructions.extend(lane.closing.iter().flat_map(|step| self.step(step, Vec::new())));
+        instructions
+    }
+
+    fn step(&self, step: &Step, mut offers: Vec<usize>) -> Vec<Instruction> {
+        let mut instructions = Vec::new();
+        let mut push = |instruction, senders: &[(usize, usize)]| {
+            let in_the_way = offers.extract_if(.., |peer| senders.iter().any(|(sender, _)| sender == peer));
+            instructions.extend(in_the_way.filter_map(|peer| self.near(peer)).map(Instruction::SkipOffer));
+            instructions.push(instruction);
+        };
+        step.waits().iter().for_each(|&peer| push(Instruction::Wait(self.routes[&peer]), &[(peer, 1)]));
+        let all = [incoming(step.folds()), outgoing(step.folds())];
+        let is_last_of = |messages: &[(usize, usize)], operand: &Operand| match *operand {
+            Operand::Fifo { peer, part } => messages.contains(&(peer, part + 1)).then_some((peer, part + 1)),
+            _ => None,
+        };
+        for (position, fold) in step.folds().iter().enumerate() {
+            let used_up = match all.iter().flatten().all(|&(_, parts)| parts == 1) {
+                true => incoming(std::slice::from_ref(fold)),
+                // Consuming changes which slot a near link sends next, so it waits for the step's last part.
+                false if position + 1 == step.folds().len() => all[0].clone(),
+                false => Vec::new(),
+            };
+            let complete: Vec<_> = fold.destinations.iter().filter_map(|operand| is_last_of(&all[1], operand)).collect();
+            push(self.fold(fold, step.scales(), &all, [&used_up, &complete]), &incoming(std::slice::from_ref(fold)));
+        }
+        step.signals().iter().for_each(|peer| push(Instruction::Signal(self.routes[peer]), &[]));
+        instructions
+    }
+
+    fn near(&self, peer: usize) -> Option<usize> {
+        if let Route::Near(link) = self.routes[&peer] { Some(link) } else { None }
+    }
+
+    fn far(&self, peer: usize) -> Option<usize> {
+        if let Route::Far(link) = self.routes[&peer] { Some(link) } else { None }
+    }
+
+    fn place(&self, operand: &Operand, messages: &[(usize, usize)]) -> Place {
+        let is_output = |chunk: Chunk| chunk.buffer == Buffer::Output;
+        Place::Memory(match *operand {
+            Operand::Local(chunk) => Memory::Own(Own { is_output: is_output(chunk), index: chunk.index as u32 }),
+            Operand::Peer(peer, chunk) => {
+                Memory::Peer { buffer: 2 * peer as u32 + u32::from(is_output(chunk)), index: chunk.index as u32 }
+            }
+            Operand::Scratch(index) => Memory::Scratch { offset: (index * self.tile_bytes) as u32 },
+            Operand::Fifo { peer, part } => {
+                let parts = messages.iter().find(|(known, _)| *known == peer).map_or(1, |&(_, parts)| parts);
+                return match self.routes[&peer] {
+                    Route::Near(link) => Place::Link { link: link as u32, offset: (part * self.tile_bytes) as u32 },
+                    Route::Far(link) => Place::Far { link: link as u32, part: part as u16, parts: parts as u16 },
+                };
+            }
+        })
+    }
+
+    /// `all` are the step's incoming and outgoing messages, and `ending` those of them that end with this fold.
+    fn fold(&self, fold: &schedule::Fold, scales: bool, all: &[Vec<(usize, usize)>; 2], ending: [&[(usize, usize)]; 2]) -> Instruction {
+        let is_far = |&(peer, _): &(usize, usize)| self.far(peer).is_some();
+        let is_far_fifo = |operand: &Operand| matches!(*operand, Operand::Fifo { peer, .. } if self.far(peer).is_some());
+        let has_far = fold.operands().any(is_far_fifo) || ending[0].iter().any(is_far);
+        let is_whole = all.iter().flatten().all(|&(_, parts)| parts == 1);
+        let turn = |(source, operand): (usize, &Operand)| match *operand {
+            Operand::Fifo { peer, .. } if is_whole && !has_far => {
+                let destination = fold.destinations.iter().position(|other| other == operand)?;
+                Some(Turn { link: self.near(peer)?, source, destination })
+            }
+            _ => None,
+        };
+        let turns: Box<[_]> = fold.sources.iter().enumerate().filter_map(turn).collect();
+        let is_turned = |link| turns.iter().any(|turn| turn.link == link);
+        let mut destinations: Box<[_]> = fold.destinations.iter().map(|operand| self.place(operand, &all[1])).collect();
+        if has_far {
+            destinations.sort_by_key(|place| !matches!(place, Place::Memory(_)));
+        }
+        let fold = Fold {
+            sources: fold.sources.iter().map(|operand| self.place(operand, &all[0])).collect(),
+            destinations,
+            posts: ending[1].iter().filter_map(|&(peer, _)| self.near(peer)).collect(),
+            consumes: ending[0].iter().filter_map(|&(peer, _)| self.near(peer)).filter(|&link| !is_turned(link)).collect(),
+            turns,
+            extent: fold.extent,
+            scales,
+            touches_peers: fold.operands().any(|operand| matches!(operand, Operand::Peer(..))),
+        };
+        if has_far {
+            let posts = ending[1].iter().filter_map(|&(peer, parts)| Some((self.far(peer)?, parts))).collect();
+            let consumes = ending[0].iter().filter_map(|&(peer, _)| self.far(peer)).collect();
+            return Instruction::FarFold(Box::new(FarFold { fold, posts, consumes }));
+        }
+        use Place::{Link, Memory as At};
+        match (&*fold.sources, &*fold.destinations, &*fold.consumes, &*fold.posts) {
+            _ if scales || !is_whole => Instruction::Fold(fold),
+            (&[At(Memory::Own(from))], [Link { .. }], [], &[link]) => Instruction::Send(from, link),
+            ([Link { .. }], &[At(Memory::Own(to))], &[link], []) => Instruction::Recv(link, to),
+            (&[At(Memory::Own(from))], &[At(Memory::Own(to))], [], []) => Instruction::Copy(from, to),
+            _ => Instruction::Fold(fold),
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! A pipe as a FIFO: the link to a rank of another island.
+
+use anyccl_transport::{DEPTH, Error, Label, Pipe, Result};
+use rustix::event::PollFd;
+
+pub struct FarLink {
+    /// First, since it may still be using the memory.
+    pipe: Option<Box<dyn Pipe>>,
+    /// `DEPTH` outgoing messages and an incoming one. Only what is used of them takes memory.
+    memory: Vec<u8>,
+    message_bytes: usize,
+    sent: usize,
+    unfinished: usize,
+    /// Whether the next message is in `memory`.
+    has_arrived: bool,
+    /// Whether a lane has found no message since this was last cleared.
+    pub is_awaited: bool,
+    pub peer: usize,
+}
+
+impl FarLink {
+    pub fn new(pipe: Box<dyn Pipe>, peer: usize, message_bytes: usize) -> Self {
+        let memory = vec![0; (DEPTH + 1) * message_bytes + 64];
+        Self { pipe: Some(pipe), memory, message_bytes, sent: 0, unfinished: 0, has_arrived: false, is_awaited: false, peer }
+    }
+
+    fn pipe(&mut self) -> Result<&mut Box<dyn Pipe>> {
+        self.pipe.as_mut().ok_or(Error::Closed)
+    }
+
+    fn slot(&mut self, slot: usize) -> *mut u8 {
+        let start = self.memory.as_mut_ptr();
+        start.wrapping_add(start.align_offset(64) + slot * self.message_bytes)
+    }
+
+    /// Where the next message may be written, if there is room for it.
+    pub fn room(&mut self) -> Result<Option<*mut u8>> {
+        if self.unfinished == DEPTH {
+            self.push()?;
+        }
+        Ok((self.unfinished < DEPTH).then(|| self.slot(self.sent % DEPTH)))
+    }
+
+    /// Sends a message, after [`room`](Self::room) has found some.
+    ///
+    /// # Safety
+    /// `data` must be that room, or valid for the label's bytes, which fit a message.
+    pub unsafe fn send(&mut self, label: Label, data: *const u8) -> Result<()> {
+        let room = self.slot(self.sent % DEPTH);
+        self.sent += 1;
+        // SAFETY: the room is not used again until this send has finished.
+        unsafe { if data == room { self.pipe()?.send(label, room) } else { self.pipe()?.send_now(label, data, room) } }?;
+        self.unfinished += 1;
+        self.push().map(drop)
+    }
+
+    /// Carries on sending, and returns whether anything is left.
+    pub fn push(&mut self) -> Result<bool> {
+        if self.unfinished > 0 {
+            self.unfinished = self.pipe()?.push()?;
+        }
+        Ok(self.unfinished > 0)
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.is_awaited || self.unfinished > 0
+    }
+
+    /// The next message, if it has come; it stays the next until it is consumed. Any other label than the expected
+    /// one is [`Error::TooLong`].
+    ///
+    /// # Safety
+    /// `into` must be `None`, for the link's own memory, or writable for the expected bytes, which fit a message. It
+    /// must stay the same, and valid, until the message is consumed or the link closed.
+    pub unsafe fn receive(&mut self, expected: Label, into: Option<*mut u8>) -> Result<Option<*mut u8>> {
+        let (place, bytes) = (into.unwrap_or_else(|| self.slot(DEPTH)), expected.bytes as usize);
+        if !self.has_arrived {
+            // SAFETY: passed on from the caller.
+            match unsafe { self.pipe()?.receive(place, bytes, into.is_none()) }? {
+                Some(label) if label == expected => self.has_arrived = true,
+                Some(label) => return Err(Error::TooLong { bytes: label.bytes as usize, capacity: bytes }),
+                None => self.is_awaited = true,
+            }
+        }
+        Ok(self.has_arrived.then_some(place))
+    }
+
+    pub fn consume(&mut self) {
+        self.has_arrived = false;
+    }
+
+    /// False if it is no time to sleep.
+    pub fn prepare_to_sleep<'a>(&'a mut self, files: &mut Vec<PollFd<'a>>) -> bool {
+        let is_awaited = self.is_awaited;
+        self.pipe.as_mut().is_some_and(|pipe| pipe.prepare_to_sleep(is_awaited, files))
+    }
+
+    /// Ends all use of the caller's memory, and the peer's waits.
+    pub fn close(&mut self) {
+        (self.pipe, self.unfinished, self.is_awaited) = (None, 0, false);
+    }
+}
