@@ -21,7 +21,7 @@ struct Block {
 
   // By peer.
   u32 sent[kMaxRanks], received[kMaxRanks], credit[kMaxRanks];
-  Address buffers[kMaxRanks][2];
+  Address buffers[kMaxRanks][2], far_link[kMaxRanks];
 
   // By operand of the current step.
   Address address[kMaxOperands];
@@ -40,7 +40,7 @@ struct Block {
   u32 rank, ranks, channel;
   Address inbox;
   // Of the channel's link to rank 0.
-  Address counters;
+  Address link_states;
 
   // Of the current work.
   Share staged, direct;
@@ -53,6 +53,8 @@ struct Block {
 };
 
 ANYCCL_INLINE Block& block() { return blockShared<Block>(); }
+
+ANYCCL_INLINE bool isFar(u32 rank) { return block().team.positions[rank] == kFar; }
 
 template <class T>
 ANYCCL_INLINE T smaller(T a, T b) {

@@ -5,7 +5,7 @@
 
 namespace anyccl {
 
-ANYCCL_INLINE u32 faultWord(u32 kind, u32 peer) { return kind | block().rank << 8 | peer << 16; }
+ANYCCL_INLINE u32 faultWord(u32 kind, u32 peer) { return kind | block().rank << 8 | peer << 20; }
 
 // Paces one wait for a peer.
 class Patience {
@@ -29,12 +29,13 @@ class Patience {
   bool departed_ = false;
 };
 
-// Tells the host and every rank, this one's other blocks included. Thread `r` tells rank `r`.
+// Tells the host and the island, this rank's other blocks included. Thread `r` tells rank `r`.
 ANYCCL_INLINE void spreadFault(u32 fault) {
   const Block& b = block();
   const Address status = b.team.status + Status::kFaultAt;
   if (threadIndex() == 0 && loadRelaxed<u32>(status) == 0) storeRelaxed<u32>(status, fault);
-  if (threadIndex() < b.ranks) storeRelaxed<u32>(b.team.inboxes[threadIndex()] + InboxHead::kFaultAt, fault);
+  if (threadIndex() >= b.ranks || isFar(threadIndex())) return;
+  storeRelaxed<u32>(b.team.inboxes[threadIndex()] + InboxHead::kFaultAt, fault);
 }
 
 }  // namespace anyccl

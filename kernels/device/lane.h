@@ -60,7 +60,7 @@ ANYCCL_INLINE void loadWork(const Work& work, u32 call, u64 first_word) {
     b.program[i] = fetchProgramWord(work, i, i == threadIndex() ? first_word : peekProgramWord(work, i));
   }
   if (threadIndex() != 0) return;
-  b.fingerprint = work.fingerprint + (isTransfer(work) ? 0 : (b.sequence + 2 * call) * 0x9e3779b1u);
+  b.fingerprint = work.fingerprint + (isTransfer(work) ? 0 : (b.sequence + 2 * call) / 2 * 0x9e3779b1u);
 }
 
 // Every address here comes from the parameters, and every load is issued before any is used: one trip to memory.
@@ -69,10 +69,10 @@ ANYCCL_INLINE void loadState(const Work& work) {
   constexpr u32 kTeamWords = sizeof(Team) / 8;
   const u32 thread = threadIndex(), peer = smaller<u32>(thread, work.ranks - 1);
   const u32 channel = work.first_channel + blockX(), first_link = channel * work.ranks;
-  const Address first_counters = work.workspace + sizeof(Workspace) + first_link * sizeof(Counters);
+  const Address link_states = work.workspace + sizeof(Workspace) + first_link * sizeof(LinkState);
   const u64 first_word = peekProgramWord(work, thread);
   const u64 team_word = loadPrivate<u64>(work.workspace + 8 * smaller(thread, kTeamWords - 1));
-  const Counters counters = bitCast<Counters>(loadPrivate<u64>(first_counters + peer * sizeof(Counters)));
+  const LinkState state = bitCast<LinkState>(loadPrivate<Pack>(link_states + peer * sizeof(LinkState)));
   u32 credit = 0, fault = 0, sequence = 0;
   if (thread < work.ranks) credit = loadRelaxed<u32>(mailboxIn(work.inbox, first_link + peer) + Mailbox::kCreditAt);
   if (thread == 0) {
@@ -83,16 +83,18 @@ ANYCCL_INLINE void loadState(const Work& work) {
   describeWork(work);
   if (thread < kTeamWords) b.team_words[thread] = team_word;
   if (thread < work.ranks) {
-    b.sent[peer] = counters.sent;
-    b.received[peer] = counters.received;
-    b.credit[peer] = credit;
+    b.sent[peer] = state.sent;
+    b.received[peer] = state.received;
+    b.far_link[peer] = state.far_link;
+    // A proxy's credit is not in the inbox, but it has given at least this much.
+    b.credit[peer] = state.far_link != 0 ? state.sent - kSlots : credit;
   }
   if (thread == 0) {
     b.rank = work.rank;
     b.ranks = work.ranks;
     b.channel = channel;
     b.inbox = work.inbox;
-    b.counters = first_counters;
+    b.link_states = link_states;
     b.misaligned_in = b.has_tail_in = b.fault_in_open = b.fault_in_fold = 0;
     b.sequence = sequence;
     b.fault_at_entry = fault != 0 ? fault : sequence % 2 != 0 ? faultWord(kFaultOverlap, work.rank) : 0;
@@ -107,6 +109,23 @@ ANYCCL_INLINE void countCalls(const Work& work, u32 calls) {
   // Channels that have no block in this launch count its calls too.
   if (!isTransfer(work) && blockX() == 0 && thread >= work.columns && thread < b.team.channels) {
     fetchAddPrivate(sequenceOf(work, thread), 2 * calls);
+  }
+}
+
+// Lets the proxy sleep. It sees all of the block's messages before it sees the count.
+ANYCCL_INLINE void reportEnd(const Work& work) {
+  blockBarrier();
+  if (threadIndex() != 0) return;
+  const Address counter = work.workspace + Workspace::kEndedAt;
+  fenceSequential();
+  // Blocks may overwrite each other's later counts, so each repeats until its own is the latest.
+  for (u32 count = fetchAddPrivate(counter, 1) + 1;;) {
+    fenceSequential();
+    storeRelaxed<u32>(block().team.status + Status::kEndedAt, count);
+    fenceSequential();
+    const u32 latest = fetchAddPrivate(counter, 0);
+    if (latest == count) return;
+    count = latest;
   }
 }
 
@@ -176,6 +195,7 @@ ANYCCL_INLINE void runRow(const Batch& batch) {
     blockBarrier();
   }
   countCalls(first, calls);
+  if (first.reports_end) reportEnd(first);
 }
 
 }  // namespace anyccl

@@ -20,10 +20,27 @@ class Link {
 
   // Both write through, since blocks that share a channel must not store each other's counters.
   ANYCCL_INLINE void countIn(u32 message) const {
-    storePrivate<u32>(counters() + Counters::kReceivedAt, block().received[peer_] = message);
+    storePrivate<u32>(state() + LinkState::kReceivedAt, block().received[peer_] = message);
   }
   ANYCCL_INLINE void countOut(u32 message) const {
-    storePrivate<u32>(counters() + Counters::kSentAt, block().sent[peer_] = message);
+    storePrivate<u32>(state() + LinkState::kSentAt, block().sent[peer_] = message);
+  }
+
+  // Precedes any other use of a far link. The host makes one without writing to the device, as it does a program.
+  ANYCCL_INLINE void findFarLink() const {
+    Block& b = block();
+    if (b.far_link[peer_] != 0) return;
+    const Address address = loadRelaxed<u64>(b.team.far_links + 8 * (b.channel * b.ranks + peer_));
+    storePrivate<u64>(state() + LinkState::kFarLinkAt, b.far_link[peer_] = address);
+  }
+
+  // The proxy reads only the pipes that are needed, and only their failure is a fault.
+  ANYCCL_INLINE void askProxyFor(u32 message) const {
+    storeRelaxed<u32>(mailbox(peer_, rank_) + Mailbox::kWantedAt, message);
+  }
+
+  ANYCCL_INLINE void tellProxyLength(u32 message, u32 bytes) const {
+    storeRelaxed<u32>(mailbox(peer_, rank_) + Mailbox::kLengthsAt + 4 * (message % kSlots), bytes);
   }
 
   ANYCCL_INLINE Address noticeIn(u32 message) const { return notice(rank_, peer_, message); }
@@ -43,10 +60,12 @@ class Link {
     return 0;
   }
 
-  ANYCCL_INLINE u32 awaitNotice(u32 message) const {
+  ANYCCL_INLINE u32 awaitNotice(u32 message, u32 far_bytes = 0) const {
     for (Patience patience;;) {
       const u64 stamp = loadRelaxed<u64>(noticeIn(message));
-      if (u32(stamp) == message) return stamp >> 32 == block().fingerprint ? 0 : faultWord(kFaultMismatch, peer_);
+      if (u32(stamp) == message) {
+        return stamp >> 32 == block().fingerprint + far_bytes ? 0 : faultWord(kFaultMismatch, peer_);
+      }
       if (u32 fault = patience.spend(peer_)) return fault;
     }
   }
@@ -71,9 +90,10 @@ class Link {
     fenceRelease();
   }
 
-  ANYCCL_INLINE Address counters() const { return block().counters + peer_ * sizeof(Counters); }
+  ANYCCL_INLINE Address state() const { return block().link_states + peer_ * sizeof(LinkState); }
 
   ANYCCL_INLINE Address mailbox(u32 owner, u32 writer) const {
+    if (isFar(peer_)) return block().far_link[peer_] + (owner == rank_ ? FarLink::kInboundAt : FarLink::kOutboundAt);
     return mailboxIn(block().team.inboxes[owner], block().channel * block().ranks + writer);
   }
 
@@ -84,7 +104,11 @@ class Link {
   // Each protocol has room of its own, or one's data could pass for another's flags.
   ANYCCL_INLINE Address slot(u32 owner, u32 writer, u32 message, Protocol protocol) const {
     const Team& team = block().team;
-    const u32 fifo = block().channel * (block().ranks - 1) + writer - (writer > owner);
+    if (isFar(peer_)) {
+      const u32 slot = (owner == rank_ ? 0 : kSlots) + message % kSlots;
+      return block().far_link[peer_] + (sizeof(FarLink) + slot * team.slot_bytes);
+    }
+    const u32 fifo = block().channel * team.neighbours + team.positions[writer] - (writer > owner);
     const u32 room = protocol == Protocol::Simple ? 0 : protocol == Protocol::Ll ? team.ll_at : team.ll128_at;
     return team.inboxes[owner] + (team.fifos + (fifo * kSlots + message % kSlots) * team.slot_bytes + room);
   }

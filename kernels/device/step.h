@@ -35,11 +35,23 @@ ANYCCL_INLINE Address addressInMemory(const Tile& tile, Operand operand) {
   return b.buffers[operand.rank][operand.role == Role::Output] + operand.chunk * tile.chunk_bytes + tile.start;
 }
 
+ANYCCL_INLINE u32 bytesOfFold(const Tile& tile, Operand operand) {
+  const u64 offset = operand.extent * tile.chunk_bytes + tile.start, total = block().total_bytes;
+  return offset < total ? u32(smaller<u64>(tile.bytes, total - offset)) : 0;
+}
+
+// In a far message, the parts lie no further apart than they must.
+ANYCCL_INLINE u32 farStride(const Tile& tile) { return (tile.bytes + 15) / 16 * 16; }
+
+ANYCCL_INLINE u32 bytesOfFarMessage(const Tile& tile, Operand operand) {
+  const u32 parts = operand.chunk;
+  return parts == 1 ? bytesOfFold(tile, operand) : parts * farStride(tile);
+}
+
 // The operand is word `at` of the program.
 ANYCCL_INLINE void measureFold(const Tile& tile, Operand operand, u32 at) {
   Block& b = block();
-  const u64 offset = operand.extent * tile.chunk_bytes + tile.start;
-  u32 bytes = offset < b.total_bytes ? u32(smaller<u64>(tile.bytes, b.total_bytes - offset)) : 0;
+  u32 bytes = bytesOfFold(tile, operand);
   if (operand.duty == Duty::MeasureCopy &&
       addressInMemory(tile, operand) == addressInMemory(tile, bitCast<Operand>(b.program[at + 1]))) {
     bytes = 0;
@@ -52,18 +64,22 @@ ANYCCL_INLINE void measureFold(const Tile& tile, Operand operand, u32 at) {
 ANYCCL_INLINE u32 claimMessage(const Tile& tile, Operand operand, u32 index) {
   Block& b = block();
   const Link link(operand.rank);
-  const bool is_inbound = isInbound(operand), is_flagged = b.is_flagged[index];
+  const bool is_inbound = isInbound(operand), is_flagged = b.is_flagged[index], is_far = isFar(operand.rank);
+  if (is_far) link.findFarLink();
   const u32 message = b.message[index] = is_inbound ? link.nextIn() : link.nextOut();
   const Address slot = is_inbound ? link.slotIn(message, tile.protocol) : link.slotOut(message, tile.protocol);
-  b.address[index] = slot + operand.part * tile.tiling.part_bytes;
+  b.address[index] = slot + operand.part * (is_far ? farStride(tile) : tile.tiling.part_bytes);
   b.peer[index] = operand.rank;
   if (!leadsMessage(operand)) return 0;
+  const u32 far_bytes = is_far ? bytesOfFarMessage(tile, operand) : 0;
   if (is_inbound) {
-    const u32 fault = link.awaitNotice(message);
+    if (is_far) link.askProxyFor(message);
+    const u32 fault = link.awaitNotice(message, far_bytes);
     if (!is_flagged) fenceAcquire();
     return fault;
   }
   if (u32 fault = link.awaitRoom(message)) return fault;
+  if (is_far) link.tellProxyLength(message, far_bytes);
   // Flags show the data's arrival, so its notice travels ahead of it.
   if (is_flagged) link.post(message);
   return 0;

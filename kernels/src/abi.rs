@@ -1,9 +1,11 @@
 //! What the host and the device source share. The device sees it as `abi.h`.
 //!
-//! A rank's *inbox* is the memory that its peers write. It holds an [`InboxHead`], then a [`Mailbox`] for each
-//! channel and peer, then the FIFO slots. Its *workspace* is private device memory: a [`Workspace`], then a
-//! [`Counters`] for each channel and peer, the translation tables, the programs, and each channel's scratch.
+//! A rank's *inbox* is the memory that the ranks of its island write. It holds an [`InboxHead`], then a [`Mailbox`]
+//! for each channel and rank, then the FIFO slots. Its *workspace* is private device memory: a [`Workspace`], then a
+//! [`LinkState`] for each channel and rank, the translation tables, the programs, and each channel's scratch.
 //! The channels of transfers follow those of the collectives, and have no scratch.
+//!
+//! A link to a rank of another island is a [`FarLink`] in pinned host memory, where a proxy thread plays that rank.
 
 crate::declare::shared! {
     constants {
@@ -24,8 +26,10 @@ crate::declare::shared! {
         MAX_FOLDS = 64;
         /// In [`Work::translations`]: the peers cannot reach this buffer.
         UNREACHABLE = 0xffff;
-        /// The kinds of fault, in the low byte of a fault word. The next two bytes hold the rank that found it and
-        /// the peer concerned.
+        /// In [`Team::positions`]: the rank is on another island.
+        FAR = 0xff;
+        /// The kinds of fault, in the low byte of a fault word. Above it are 12 bits each for the rank that found it
+        /// and the peer concerned.
         FAULT_ABORTED = 1;
         FAULT_MISMATCH = 2;
         FAULT_PEER_LEFT = 3;
@@ -123,7 +127,7 @@ crate::declare::shared! {
         }
 
         Operand {
-            /// Of a buffer or of scratch.
+            /// Of a buffer or of scratch. For a message: how many parts it has.
             chunk: u8,
             role: Role,
             /// The owner of the chunk, or the other end of the link.
@@ -183,7 +187,9 @@ crate::declare::shared! {
             /// With `bytes`, they decide what a direct schedule touches of each buffer.
             collective: u8,
             root: u8,
-            unused: [u8; 2],
+            /// In the first work of a row: whether its blocks count in [`Status::ended`].
+            reports_end: u8,
+            unused: u8,
         }
 
         /// The parameter of `anyccl_run`. Row `y` of the grid starts with work `y`.
@@ -193,8 +199,12 @@ crate::declare::shared! {
 
         /// What never changes for a rank.
         Team {
-            /// Every rank's inbox, as this rank addresses it.
+            /// The inboxes of the island, by rank, as this rank addresses them.
             inboxes: [u64; MAX_RANKS],
+            /// By rank: its position in the island, or [`FAR`].
+            positions: [u8; MAX_RANKS],
+            /// In pinned host memory: for each channel and rank, the address of its [`FarLink`] once there is one.
+            far_links: u64,
             /// A [`Status`].
             status: u64,
             /// Added to the address of a program word, gives its original in pinned host memory.
@@ -211,26 +221,35 @@ crate::declare::shared! {
             /// Where a slot's room for these protocols starts. Simple's comes first.
             ll_at: u32,
             ll128_at: u32,
+            /// The other ranks of the island.
+            neighbours: u32,
+            unused: u32,
         }
 
         Workspace {
             team: Team,
             /// For each channel of each track, twice the number of calls so far; odd while a launch is using it.
             sequences: [u32; MAX_CHANNELS + 2 * MAX_RANKS * MAX_TRANSFER_CHANNELS],
+            /// The original of [`Status::ended`], since not every bus has atomic operations.
+            ended: u32,
+            unused: u32,
         }
 
-        /// Messages so far, in each direction of a link.
-        Counters {
+        LinkState {
+            /// Messages so far.
             sent: u32,
             received: u32,
+            /// Its entry in [`Team::far_links`], from its first message on.
+            far_link: u64,
         }
 
         /// In pinned host memory, where the host reads and writes it without the driver.
         Status {
-            /// A bit for each rank that has left the communicator.
+            /// A bit for each rank of the island that has left the communicator.
             departed: u64,
             fault: u32,
-            unused: u32,
+            /// How many blocks that may use far links have ended. For a moment it may show an earlier count.
+            ended: u32,
         }
 
         InboxHead {
@@ -256,7 +275,17 @@ crate::declare::shared! {
             notices: [Notice; SLOTS],
             /// How many of the owner's messages the peer has consumed.
             credit: u32,
-            unused: [u32; 15],
+            /// Only from a kernel to its proxy: the last message that it has asked for, and the lengths of its own.
+            wanted: u32,
+            lengths: [u32; SLOTS],
+            unused: [u32; 12],
+        }
+
+        /// Followed by the inbound slots, and then the outbound ones.
+        FarLink {
+            /// Written by the proxy, which adds each message's length to the fingerprint in its stamp.
+            inbound: Mailbox,
+            outbound: Mailbox,
         }
 
         /// The parameter of `anyccl_probe`, which stores `value` at each nonzero address.
@@ -267,4 +296,4 @@ crate::declare::shared! {
     }
 }
 
-const _: () = assert!(size_of::<Batch>() <= 4096);
+const _: () = assert!(size_of::<Batch>() <= 4096 && size_of::<Workspace>().is_multiple_of(size_of::<LinkState>()));

@@ -224,6 +224,11 @@ impl Driver for Cuda {
         unsafe { call!(self.api, cuLaunchKernel(function, x, y, 1, threads, 1, 1, 0, stream, null_mut(), extra)) }
     }
 
+    unsafe fn launch_on_host(&self, function: HostFunction, argument: usize, stream: Stream) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.api, cuLaunchHostFunc(stream.0 as _, Some(function), argument as _)) }
+    }
+
     fn allocate(&self, bytes: usize, _: Coherence) -> Result<Address> {
         // SAFETY: the call only fills in its result.
         unsafe { get!(self.api, cuMemAlloc_v2(_, bytes)) }

@@ -1,18 +1,20 @@
 //! A rank's private memory: its workspace on the device, and its status and programs on the host.
 
 use std::mem::offset_of;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use anyccl_core::device::Control;
-use anyccl_core::{Fault, FaultKind, Result, SharedMemory};
-use anyccl_kernels::abi::{self, Counters, InboxHead, MAX_RANKS, Mailbox, SLOTS, Status};
+use anyccl_core::{Fault, FaultKind, Result, SharedMemory, Team};
+use anyccl_kernels::abi::{self, InboxHead, LinkState, MAX_RANKS, Mailbox, SLOTS, Status};
 use bytemuck::Zeroable;
 
 use crate::Gpu;
 use crate::driver::Address;
 use crate::layout::Layout;
 use crate::memory::{Allocation, Pinned};
+use crate::proxy::Bell;
 use crate::retire::Retiring;
 
 const _: () = assert!(
@@ -20,26 +22,39 @@ const _: () = assert!(
         && FaultKind::Mismatch as usize == abi::FAULT_MISMATCH
         && FaultKind::PeerDeparted as usize == abi::FAULT_PEER_LEFT
         && FaultKind::Overlap as usize == abi::FAULT_OVERLAP
-        && anyccl_core::MAX_RANKS == MAX_RANKS
 );
 
-/// In the pinned memory, after the status.
+/// The pinned memory has the status, the programs, and the addresses of the far links.
 const PROGRAMS_AT: usize = 128;
+
+/// Zeroed flags would pass for those of message 0, unless the messages that sweep them come first.
+pub fn first_message_count(first_count: u32) -> u32 {
+    first_count.min(u32::MAX - SLOTS as u32)
+}
 
 pub struct GpuControl {
     gpu: Gpu,
     rank: usize,
     layout: Layout,
+    /// As in [`abi::Team`].
+    positions: [u8; MAX_RANKS],
+    /// `None` with one island.
+    pub bell: Option<Arc<Bell>>,
+    /// Kernels do not see these, since a far peer's data may be slower than the news that it has left.
+    departed_afar: AtomicU64,
     workspace: Retiring<Allocation>,
     pinned: Retiring<Pinned>,
 }
 
 impl GpuControl {
-    pub fn new(gpu: Gpu, rank: usize, layout: Layout) -> Result<Self> {
-        let pinned_bytes = (PROGRAMS_AT + layout.program_bytes()).next_multiple_of(4096);
+    pub fn new(gpu: Gpu, team: &Team, layout: Layout) -> Result<Self> {
+        let mut positions = [abi::FAR as u8; MAX_RANKS];
+        team.islands.around(team.rank).iter().zip(0..).for_each(|(&rank, position)| positions[rank] = position);
+        let bell = layout.has_far_peers().then(Bell::new).transpose()?.map(Arc::new);
+        let pinned_bytes = (PROGRAMS_AT + layout.program_bytes() + 8 * layout.links()).next_multiple_of(4096);
         let workspace = Retiring::new(Allocation::new(gpu, layout.workspace_bytes())?, layout.workspace_bytes(), None);
         let pinned = Retiring::new(Pinned::new(gpu, SharedMemory::new(pinned_bytes)?.0)?, pinned_bytes, None);
-        Ok(Self { gpu, rank, layout, workspace, pinned })
+        Ok(Self { gpu, rank: team.rank, layout, positions, bell, departed_afar: AtomicU64::new(0), workspace, pinned })
     }
 
     pub fn workspace(&self) -> Address {
@@ -51,6 +66,8 @@ impl GpuControl {
         let programs = self.workspace() + self.layout.programs_at() as u64;
         let team = abi::Team {
             inboxes,
+            positions: self.positions,
+            far_links: self.pinned.device_address + self.far_links_at() as u64,
             status: self.pinned.device_address,
             program_mirror: (self.pinned.device_address + PROGRAMS_AT as u64).wrapping_sub(programs),
             translations: self.workspace() + self.layout.translations_at() as u64,
@@ -61,18 +78,19 @@ impl GpuControl {
             slot_bytes: self.layout.slot_bytes() as u32,
             ll_at: self.layout.simple_room as u32,
             ll128_at: (self.layout.simple_room + self.layout.ll_room) as u32,
+            neighbours: self.layout.neighbours as u32,
+            unused: 0,
         };
         self.write_workspace(offset_of!(abi::Workspace, team), bytemuck::bytes_of(&team))
     }
 
     /// Makes it seem that every link has carried so many messages, and every track so many calls.
     pub fn start_counting_at(&self, count: u32, inbox: Address) -> Result<()> {
-        // Zeroed flags would pass for those of message 0, unless the messages that sweep them come first.
-        let count = count.min(u32::MAX - SLOTS as u32);
         let sequences = abi::Workspace::zeroed().sequences.map(|_| count.wrapping_mul(2));
         self.write_workspace(offset_of!(abi::Workspace, sequences), bytemuck::cast_slice(&sequences))?;
-        let counters = vec![Counters { sent: count, received: count }; self.layout.links()];
-        self.write_workspace(size_of::<abi::Workspace>(), bytemuck::cast_slice(&counters))?;
+        let count = first_message_count(count);
+        let states = vec![LinkState { sent: count, received: count, far_link: 0 }; self.layout.links()];
+        self.write_workspace(size_of::<abi::Workspace>(), bytemuck::cast_slice(&states))?;
         let mailboxes = vec![Mailbox { credit: count, ..Zeroable::zeroed() }; self.layout.links()];
         let to = inbox + size_of::<InboxHead>() as u64;
         // SAFETY: the inbox has these mailboxes there, and no peer knows of it yet.
@@ -85,6 +103,39 @@ impl GpuControl {
         unsafe {
             std::slice::from_raw_parts(self.pinned.pointer().add(PROGRAMS_AT).cast(), self.layout.program_bytes() / 8)
         }
+    }
+
+    /// The entry that tells kernels where a far link is; zero until it has been made.
+    pub fn far_link(&self, channel: usize, peer: usize) -> &AtomicU64 {
+        let link = channel * self.layout.ranks + peer;
+        assert!(link < self.layout.links());
+        // SAFETY: the pinned memory has an aligned word there for each link, which kernels only read.
+        unsafe { AtomicU64::from_ptr(self.pinned.pointer().add(self.far_links_at() + 8 * link).cast()) }
+    }
+
+    fn far_links_at(&self) -> usize {
+        PROGRAMS_AT + self.layout.program_bytes()
+    }
+
+    pub fn has_departed_afar(&self, peer: usize) -> bool {
+        self.departed_afar.load(Acquire) >> peer & 1 != 0
+    }
+
+    /// See [`Status::ended`].
+    pub fn ended_blocks(&self) -> u32 {
+        // SAFETY: as for the fault.
+        unsafe { AtomicU32::from_ptr(self.pinned.pointer().add(offset_of!(Status, ended)).cast()) }.load(Acquire)
+    }
+
+    /// Ends the waits of this rank's kernels, unless an earlier fault has.
+    pub fn raise(&self, fault: Fault) {
+        let _ = self.fault_word().compare_exchange(0, fault.to_word(), SeqCst, Relaxed);
+        self.alert_proxy();
+    }
+
+    #[cold]
+    fn alert_proxy(&self) {
+        self.bell.iter().for_each(|bell| bell.ring());
     }
 
     fn write_workspace(&self, offset: usize, bytes: &[u8]) -> Result<()> {
@@ -106,16 +157,21 @@ impl GpuControl {
 
 impl Control for GpuControl {
     fn abort(&self) {
-        let fault = Fault { kind: FaultKind::Aborted, rank: self.rank, peer: self.rank };
-        let _ = self.fault_word().compare_exchange(0, fault.to_word(), SeqCst, Relaxed);
+        self.raise(Fault { kind: FaultKind::Aborted, rank: self.rank, peer: self.rank });
     }
 
     fn peer_departed(&self, peer: usize) {
-        self.departed().fetch_or(1 << peer, Release);
+        if usize::from(self.positions[peer]) == abi::FAR {
+            self.departed_afar.fetch_or(1 << peer, Release);
+            self.alert_proxy();
+        } else {
+            self.departed().fetch_or(1 << peer, Release);
+        }
     }
 
     fn fault(&self) -> Option<Fault> {
-        Fault::from_word(self.fault_word().load(Acquire))
+        // The proxy, which tells the other islands, sleeps through the fault of a kernel that has no far links.
+        Fault::from_word(self.fault_word().load(Acquire)).inspect(|_| self.alert_proxy())
     }
 
     fn set_translation(&self, table: u16, offsets: &[u64]) -> Result<()> {

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use anyccl_core::device::{Card, Device, Export, Located, Mapping, Placement};
-use anyccl_core::{Error, Result, Roster, Team};
+use anyccl_core::{Error, Peers, Result};
 
 use crate::driver::Memory;
 use crate::executor::GpuExecutor;
@@ -10,6 +10,8 @@ use crate::{Gpu, lease};
 
 impl Device for Gpu {
     type Executor = GpuExecutor;
+
+    const CONNECTS_ON_FIRST_USE: bool = false;
 
     fn card(&self) -> Card {
         let count = self.properties().multiprocessors;
@@ -25,8 +27,8 @@ impl Device for Gpu {
         &[Placement::Device, Placement::Host]
     }
 
-    fn executor(&self, team: &Team, placement: Placement, roster: Roster) -> Result<(GpuExecutor, Export)> {
-        GpuExecutor::new(*self, team, placement, roster)
+    fn executor(&self, peers: &Arc<Peers>, placement: Placement) -> Result<(GpuExecutor, Export)> {
+        GpuExecutor::new(*self, peers, placement)
     }
 
     fn locate(&self, address: usize, bytes: usize) -> Result<Located> {

@@ -1,6 +1,6 @@
 //! The calls that the GPU backend needs from a vendor's driver. An implementation translates and decides nothing.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_void};
 
 /// A failed driver call, or the reason why there is no driver.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -36,6 +36,9 @@ handles! {
     /// What was current on the thread before [`Driver::enter`].
     Previous
 }
+
+/// Runs on a thread of the driver's, and must neither call the driver nor wait for a device.
+pub type HostFunction = unsafe extern "C" fn(*mut c_void);
 
 /// Names an allocation to another process.
 pub type IpcHandle = [u8; 64];
@@ -121,6 +124,8 @@ pub trait Driver: Send + Sync + 'static {
         used: usize,
         stream: Stream,
     ) -> Result<()>;
+    /// Calls `function` in stream order: later work waits for it. In a graph, each replay calls it.
+    unsafe fn launch_on_host(&self, function: HostFunction, argument: usize, stream: Stream) -> Result<()>;
 
     fn allocate(&self, bytes: usize, coherence: Coherence) -> Result<Address>;
     /// May wait for the whole device.

@@ -3,12 +3,13 @@ use std::sync::atomic::Ordering::Release;
 
 use anyccl_core::device::{Executor, Export, Placement, Row, Track, Work};
 use anyccl_core::schedule::{Binding, Plan};
-use anyccl_core::{DataType, Error, Reduction, Result, Roster, Scalar, SharedMemory, Team, Tuning};
+use anyccl_core::{DataType, Error, Peers, Reduction, Result, Scalar, SharedMemory, Team, Tuning};
 use anyccl_kernels::abi::{self, Family, Format, MAX_CHANNELS, MAX_RANKS, MAX_TRANSFER_CHANNELS, Probe, UNREACHABLE};
 use bytemuck::Zeroable;
 
 use crate::control::GpuControl;
 use crate::driver::{Address, Coherence, Memory};
+use crate::far::FarLinks;
 use crate::import::Imported;
 use crate::launch::{self, Order};
 use crate::layout::{self, Layout};
@@ -20,6 +21,8 @@ use crate::{Gpu, lease, program};
 pub struct GpuExecutor {
     /// First, so that it waits for the kernels before their memory goes.
     pub(crate) order: Order,
+    /// `None` with one island.
+    pub(crate) far: Option<FarLinks>,
     pub(crate) gpu: Gpu,
     pub(crate) team: Team,
     /// How many of the team's ranks are on this GPU.
@@ -40,13 +43,15 @@ struct Loaded {
     offset: u32,
     lanes: u8,
     lane_words: u16,
+    has_far_links: bool,
 }
 
 impl GpuExecutor {
-    pub(crate) fn new(gpu: Gpu, team: &Team, placement: Placement, roster: Roster) -> Result<(Self, Export)> {
+    pub(crate) fn new(gpu: Gpu, peers: &Arc<Peers>, placement: Placement) -> Result<(Self, Export)> {
         retire::free_what_is_safe();
-        let entanglement = team.peers().any(|peer| team.shares_process(peer)).then(Entanglement::begin);
-        let layout = Layout::new(team)?;
+        let (team, layout) = (&peers.team, Layout::new(&peers.team)?);
+        let is_entangled = (0..team.ranks()).any(|peer| peer != team.rank && team.shares_process(peer));
+        let entanglement = is_entangled.then(Entanglement::begin);
         let bytes = layout.inbox_bytes();
         let (memory, export): (Box<dyn Send>, _) = match placement {
             Placement::Device => {
@@ -64,16 +69,19 @@ impl GpuExecutor {
                 (Box::new(memory), Export { address, ..export })
             }
         };
+        let memory = vec![Retiring::new(memory, bytes, (layout.neighbours > 0).then(|| peers.roster()))];
+        let control = Arc::new(GpuControl::new(gpu, team, layout)?);
         let executor = Self {
-            memory: vec![Retiring::new(memory, bytes, Some(roster))],
+            memory,
             order: Order::new(gpu)?,
+            far: control.bell.clone().map(|bell| FarLinks::new(gpu, peers, &control, bell, layout)).transpose()?,
             gpu,
             team: team.clone(),
             sharing: layout::sharing(team, team.rank),
             packer: Packer::default(),
             placement,
             layout,
-            control: Arc::new(GpuControl::new(gpu, team.rank, layout)?),
+            control,
             inbox: export.address,
             programs: Vec::new(),
             used_program_words: 0,
@@ -118,6 +126,10 @@ impl GpuExecutor {
 
     pub(crate) fn blocks(&self, work: &Work) -> usize {
         usize::from(self.programs[work.task.program].lanes) * work.task.replicas
+    }
+
+    pub(crate) fn needs_proxy(&self, work: &Work) -> bool {
+        self.programs[work.task.program].has_far_links
     }
 
     /// The kernel's form of a work, not yet chained to others.
@@ -177,11 +189,12 @@ impl GpuExecutor {
 impl Executor for GpuExecutor {
     type Control = GpuControl;
 
-    fn connect(&mut self, inboxes: Vec<Export>, probe: u64) -> Result<()> {
+    fn connect(&mut self, inboxes: Vec<(usize, Export)>, probe: u64) -> Result<()> {
         let rank = self.team.rank;
         let mut addresses = [0; MAX_RANKS];
-        for (peer, export) in inboxes.into_iter().enumerate() {
-            addresses[peer] = if peer == rank { self.inbox } else { self.map_inbox(peer, export)? };
+        addresses[rank] = self.inbox;
+        for (peer, export) in inboxes {
+            addresses[peer] = self.map_inbox(peer, export)?;
         }
         self.control.describe_team(addresses)?;
         let word = |inbox: Address| if inbox == 0 { 0 } else { inbox + 8 * rank as u64 };
@@ -203,19 +216,26 @@ impl Executor for GpuExecutor {
         self.layout.tuning(self.placement == Placement::Device)
     }
 
+    fn agree(&mut self, tuning: &Tuning) {
+        self.layout.agree(tuning);
+        self.far.iter_mut().for_each(|far| far.agree(tuning));
+    }
+
     fn control(&self) -> Arc<GpuControl> {
         self.control.clone()
     }
 
-    fn load(&mut self, plan: &Plan) -> Result<usize> {
+    fn load(&mut self, plan: &Plan, is_transfer: bool) -> Result<usize> {
         let program = program::encode(plan, self.team.rank, &self.layout)?;
         let room = self.control.program_words()[self.used_program_words..].get(..program.words.len());
         let room = room.ok_or_else(|| Error::InvalidUsage("the communicator has no room for more schedules".into()))?;
+        let has_far_links = self.far.as_mut().map_or(Ok(false), |far| far.connect(&plan.staged, is_transfer))?;
         room.iter().zip(&program.words).for_each(|(place, &word)| place.store(word, Release));
         self.programs.push(Loaded {
             offset: (self.layout.programs_at() + 8 * self.used_program_words) as u32,
             lanes: plan.staged.lanes.len() as u8,
             lane_words: program.lane_words as u16,
+            has_far_links,
         });
         self.used_program_words += program.words.len();
         Ok(self.programs.len() - 1)

@@ -10,7 +10,9 @@ use smallvec::SmallVec;
 use crate::Gpu;
 use crate::driver::Stream;
 use crate::executor::GpuExecutor;
+use crate::far::FarLinks;
 use crate::packing::{self, Piece, Unit};
+use crate::proxy::Announcement;
 use crate::stream::Event;
 
 type Few<T> = SmallVec<[T; 16]>;
@@ -49,9 +51,11 @@ impl Order {
 }
 
 impl GpuExecutor {
-    /// Waits for the launches that are not in graphs.
+    /// Waits for the launches that are not in graphs, and until what they have sent is on its way.
     pub fn finish(&self) -> Result<()> {
-        self.order.eager.synchronize()
+        self.order.eager.synchronize()?;
+        self.far.iter().for_each(FarLinks::flush);
+        Ok(())
     }
 
     pub fn is_in_graph(&self) -> bool {
@@ -116,7 +120,7 @@ unsafe fn launch_on(gpu: Gpu, capture: Option<u64>, rows: &mut [&mut GpuRow<'_>]
         let join = &rows[0].executor.order.join;
         followers.iter().try_for_each(|&stream| join.record(stream).and_then(|()| join.precede(leader)))?;
         rows.iter().try_for_each(|row| row.executor.order.follow_previous(leader, capture))?;
-        let launched = launch_in_turns(gpu, rows, leader);
+        let launched = launch_in_turns(gpu, rows, leader, capture);
         // Even after a failure, so that the kernels before it are waited for.
         rows.iter_mut().try_for_each(|row| row.executor.order.become_previous(leader, capture))?;
         if !followers.is_empty() {
@@ -128,11 +132,11 @@ unsafe fn launch_on(gpu: Gpu, capture: Option<u64>, rows: &mut [&mut GpuRow<'_>]
     }
 }
 
-unsafe fn launch_in_turns(gpu: Gpu, rows: &mut [&mut GpuRow<'_>], stream: Stream) -> Result<()> {
+unsafe fn launch_in_turns(gpu: Gpu, rows: &mut [&mut GpuRow<'_>], stream: Stream, capture: Option<u64>) -> Result<()> {
     let resident = gpu.loaded()?.resident_blocks;
     let mut packer = std::mem::take(&mut rows[0].executor.packer);
     // SAFETY: passed on from the caller.
-    let launch = |kernel| unsafe { launch_kernel(gpu, rows, kernel, stream) };
+    let launch = |kernel| unsafe { launch_kernel(gpu, rows, kernel, stream, capture) };
     let launched = packer.pack(pieces(rows), resident).try_for_each(launch);
     rows[0].executor.packer = packer;
     launched
@@ -155,11 +159,11 @@ fn pieces(rows: &[&mut GpuRow<'_>]) -> impl Iterator<Item = Piece> {
 }
 
 /// Each chain is a row of the grid.
-unsafe fn launch_kernel(gpu: Gpu, rows: &[&mut GpuRow<'_>], pieces: &[Piece], stream: Stream) -> Result<()> {
+unsafe fn launch_kernel(gpu: Gpu, rows: &[&mut GpuRow<'_>], pieces: &[Piece], stream: Stream, capture: Option<u64>) -> Result<()> {
     let encode = |piece: &Piece| rows[piece.row].executor.encode(&rows[piece.row].works[piece.work]);
     let (loaded, chains) = (gpu.loaded()?, pieces.chunk_by(Piece::chains_with));
     let (mut batch, height) = (Batch::zeroed(), chains.clone().count());
-    let (mut used, mut width) = (height, 1);
+    let (mut used, mut width, mut announcements) = (height, 1, Few::new());
     for (y, chain) in chains.enumerate() {
         batch.works[y] = encode(&chain[0]);
         let (mut last, mut columns) = (y, batch.works[y].blocks);
@@ -171,8 +175,18 @@ unsafe fn launch_kernel(gpu: Gpu, rows: &[&mut GpuRow<'_>], pieces: &[Piece], st
         }
         batch.works[y].columns = columns;
         width = width.max(columns);
+        let Row { executor, works } = &*rows[chain[0].row];
+        if let Some(far) = &executor.far
+            && chain.iter().any(|piece| executor.needs_proxy(&works[piece.work]))
+        {
+            batch.works[y].reports_end = 1;
+            // SAFETY: the stream is live, says the caller.
+            announcements.push(unsafe { far.announcer.announce(columns.into(), stream, capture) }?);
+        }
     }
     let (grid, used) = ([width.into(), height as u32], used * size_of::<abi::Work>());
     // SAFETY: passed on from the caller.
-    Ok(unsafe { gpu.driver().launch(loaded.run, grid, loaded.threads, bytemuck::bytes_of(&batch), used, stream) }?)
+    unsafe { gpu.driver().launch(loaded.run, grid, loaded.threads, bytemuck::bytes_of(&batch), used, stream) }?;
+    announcements.into_iter().for_each(Announcement::confirm);
+    Ok(())
 }

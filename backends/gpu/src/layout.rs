@@ -1,10 +1,10 @@
-//! The sizes of a rank's inbox and workspace, whose order `anyccl_kernels::abi` describes. The same on all ranks.
+//! The sizes of a rank's inbox and workspace, whose order `anyccl_kernels::abi` describes. An island has one.
 
 use anyccl_core::device::TRANSLATION_TABLES;
 use anyccl_core::schedule::Schedule;
 use anyccl_core::{Error, Protocol, Result, Team, Tuning};
 use anyccl_kernels::abi::{
-    self, Counters, InboxHead, LINE_BYTES, LINE_DATA_BYTES, MAX_CHANNELS, MAX_TRANSFER_CHANNELS, Mailbox, SLOTS,
+    self, FarLink, InboxHead, LinkState, MAX_RANKS, LINE_BYTES, LINE_DATA_BYTES, MAX_CHANNELS, MAX_TRANSFER_CHANNELS, Mailbox, SLOTS,
     Tiling, Workspace,
 };
 
@@ -15,6 +15,10 @@ const _: () = assert!(2 * MOST_RANKS_PER_GPU <= abi::MAX_WORKS);
 /// For the two lanes of the trees, or a send beside a receive.
 const LEAST_CHANNELS: usize = 2;
 
+/// With several islands, each channel to each far peer is a connection.
+const FAR_CHANNELS: usize = 8;
+const FAR_TRANSFER_CHANNELS: usize = 2;
+
 /// Inbox and workspace together, when a driver has rounded each up to whole pages.
 const MOST_BYTES: usize = 32 << 20;
 const PAGE_BYTES: usize = 2 << 20;
@@ -24,6 +28,8 @@ const MOST_SIMPLE_ROOM: usize = 256 << 10;
 const MOST_LL_ROOM: usize = 16 << 10;
 const ROOM_GRAIN: usize = 2 << 10;
 const SCRATCH_BYTES: usize = 64 << 10;
+/// Scratch limits the tile too, and a far message costs system calls.
+const FAR_SCRATCH_BYTES: usize = 512 << 10;
 
 /// With nothing to fit, a tile only has to keep its offsets within 32 bits.
 const UNBUFFERED_TILE_BYTES: usize = 1 << 30;
@@ -31,64 +37,106 @@ const UNBUFFERED_TILE_BYTES: usize = 1 << 30;
 #[derive(Clone, Copy, Debug)]
 pub struct Layout {
     pub ranks: usize,
+    /// The other ranks of the island.
+    pub neighbours: usize,
     pub channels: usize,
     pub transfer_channels: usize,
     /// What each protocol has of a slot.
     pub simple_room: usize,
     pub ll_room: usize,
     ll128_room: usize,
+    /// What other islands can take of a Simple message and of a channel's scratch.
+    agreed_message_bytes: usize,
+    agreed_scratch_bytes: usize,
 }
 
 /// How many ranks are on the GPU of this one.
 pub fn sharing(team: &Team, rank: usize) -> usize {
-    team.members.iter().filter(|member| member.card.identity == team.members[rank].card.identity).count()
+    (0..team.ranks()).filter(|&other| share_a_gpu(team, rank, other)).count()
+}
+
+pub fn share_a_gpu(team: &Team, rank: usize, other: usize) -> bool {
+    let [ours, theirs] = [rank, other].map(|rank| &team.members[rank].card);
+    ours.identity == theirs.identity && ours.backend == theirs.backend
 }
 
 impl Layout {
     pub fn new(team: &Team) -> Result<Self> {
+        let (ranks, island) = (team.ranks(), team.islands.around(team.rank));
+        if ranks > MAX_RANKS {
+            return Err(Error::InvalidUsage(format!(
+                "a communicator with a GPU rank has at most {MAX_RANKS} ranks, not {ranks}"
+            )));
+        }
         // Enough blocks to fill the links between GPUs; ranks that share one are bound by its memory and need more.
         let config = team.config();
         let mut channels = config.max_channels.map_or(MAX_CHANNELS, |most| most.clamp(LEAST_CHANNELS, MAX_CHANNELS));
-        for (rank, member) in team.members.iter().enumerate() {
-            let sharing = sharing(team, rank);
+        for &rank in island {
+            let (member, sharing) = (&team.members[rank], sharing(team, rank));
             let multiprocessors = member.card.processors.iter().map(|word| word.count_ones() as usize).sum::<usize>();
             let most = MOST_RANKS_PER_GPU.min(multiprocessors / LEAST_CHANNELS);
             if sharing > most {
                 return Err(Error::InvalidUsage(format!("{sharing} ranks share one GPU, which can hold {most}")));
             }
-            let enough = if sharing > 1 || team.ranks() == 1 { MAX_CHANNELS } else { MAX_CHANNELS / 2 };
+            let enough = match sharing > 1 || ranks == 1 {
+                _ if island.len() < ranks => FAR_CHANNELS,
+                true => MAX_CHANNELS,
+                false => MAX_CHANNELS / 2,
+            };
             channels = channels.min(multiprocessors / sharing).min(enough.max(config.min_channels.unwrap_or(0)));
         }
         // LL128 is used only when forced. Otherwise Simple has its room.
         let has_ll128 = config.protocols.forces(Protocol::Ll128);
         let most_slot = config.fifo_bytes.map_or(usize::MAX, |bytes| LEAST_SLOT.max(bytes / SLOTS));
-        Ok(Self::fit(team.ranks(), channels, has_ll128, most_slot))
+        Ok(Self::fit(ranks, island.len() - 1, channels, has_ll128, most_slot))
     }
 
-    fn fit(ranks: usize, channels: usize, has_ll128: bool, most_slot: usize) -> Self {
-        let transfer_channels = (channels / 2).min(MAX_TRANSFER_CHANNELS);
-        let bare = Self { ranks, channels, transfer_channels, simple_room: 0, ll_room: 0, ll128_room: 0 };
+    fn fit(ranks: usize, neighbours: usize, channels: usize, has_ll128: bool, most_slot: usize) -> Self {
+        let has_far_peers = neighbours + 1 < ranks;
+        let bare = Self {
+            ranks,
+            neighbours,
+            channels,
+            transfer_channels: (channels / 2).min(if has_far_peers { FAR_TRANSFER_CHANNELS } else { MAX_TRANSFER_CHANNELS }),
+            simple_room: 0,
+            ll_room: 0,
+            ll128_room: 0,
+            agreed_message_bytes: usize::MAX,
+            agreed_scratch_bytes: usize::MAX,
+        };
         let budget = MOST_BYTES - bare.workspace_bytes().next_multiple_of(PAGE_BYTES) - bare.fifos_at();
         let slot = most_slot.min(budget / bare.slots().max(1));
         if slot < LEAST_SLOT && channels > LEAST_CHANNELS {
-            return Self::fit(ranks, channels - 1, has_ll128, most_slot);
+            return Self::fit(ranks, neighbours, channels - 1, has_ll128, most_slot);
         }
         let room = |bytes: usize, most| (bytes / ROOM_GRAIN * ROOM_GRAIN).min(most);
+        if has_far_peers {
+            return Self { simple_room: room(slot, MOST_SIMPLE_ROOM), ..bare };
+        }
         let ll_room = room(slot / 3, MOST_LL_ROOM);
         let ll128_room = if has_ll128 { room((slot - ll_room) / 2, MOST_SIMPLE_ROOM) } else { 0 };
         Self { simple_room: room(slot - ll_room - ll128_room, MOST_SIMPLE_ROOM), ll_room, ll128_room, ..bare }
     }
 
+    pub fn agree(&mut self, tuning: &Tuning) {
+        (self.agreed_message_bytes, self.agreed_scratch_bytes) = (tuning.message_bytes, tuning.scratch_bytes);
+    }
+
+    pub fn has_far_peers(&self) -> bool {
+        self.neighbours + 1 < self.ranks
+    }
+
     pub fn tiling(&self, schedule: &Schedule) -> Result<Tiling> {
         // The protocol's unit, as data and as it lies in a slot.
         let (room, data, encoded) = match schedule.protocol {
-            Protocol::Simple => (self.simple_room, 16, 16),
+            Protocol::Simple => (self.simple_room.min(self.agreed_message_bytes), 16, 16),
             Protocol::Ll => (self.ll_room, 8, 16),
             Protocol::Ll128 => (self.ll128_room, LINE_DATA_BYTES, LINE_BYTES),
         };
         let message_bytes = room / encoded / schedule.parts * schedule.parts * data;
+        let scratch_bytes = self.scratch_bytes().min(self.agreed_scratch_bytes);
         // A rank that is alone only copies, whatever scratch its schedule reserves.
-        match schedule.tile_bytes(message_bytes, self.scratch_bytes()).filter(|_| self.ranks > 1) {
+        match schedule.tile_bytes(message_bytes, scratch_bytes).filter(|_| self.ranks > 1) {
             None => Ok(Tiling { tile_bytes: UNBUFFERED_TILE_BYTES as u32, part_bytes: 0 }),
             Some(0) => Err(Error::InvalidUsage(format!("a {} schedule does not fit the FIFOs", schedule.protocol))),
             Some(tile) => Ok(Tiling { tile_bytes: tile as u32, part_bytes: (tile.div_ceil(data) * encoded) as u32 }),
@@ -101,11 +149,15 @@ impl Layout {
     }
 
     fn slots(&self) -> usize {
-        (self.channels + self.transfer_channels) * (self.ranks - 1) * SLOTS
+        (self.channels + self.transfer_channels) * self.neighbours * SLOTS
     }
 
     pub fn slot_bytes(&self) -> usize {
         self.simple_room + self.ll_room + self.ll128_room
+    }
+
+    pub fn far_link_bytes(&self) -> usize {
+        size_of::<FarLink>() + 2 * SLOTS * self.slot_bytes()
     }
 
     pub fn fifos_at(&self) -> usize {
@@ -117,7 +169,7 @@ impl Layout {
     }
 
     pub fn translations_at(&self) -> usize {
-        size_of::<Workspace>() + self.links() * size_of::<Counters>()
+        size_of::<Workspace>() + self.links() * size_of::<LinkState>()
     }
 
     pub fn programs_at(&self) -> usize {
@@ -135,7 +187,11 @@ impl Layout {
 
     /// Of one channel.
     pub fn scratch_bytes(&self) -> usize {
-        if self.ranks == 1 { 0 } else { SCRATCH_BYTES }
+        match self.ranks {
+            1 => 0,
+            _ if self.has_far_peers() => FAR_SCRATCH_BYTES.min(FAR_SCRATCH_BYTES * FAR_CHANNELS / self.channels / ROOM_GRAIN * ROOM_GRAIN),
+            _ => SCRATCH_BYTES,
+        }
     }
 
     pub fn workspace_bytes(&self) -> usize {
@@ -153,7 +209,9 @@ impl Layout {
             channels: self.channels,
             transfer_channels: self.transfer_channels,
             ll_replica_bytes: 2 << 10,
-            simple_replica_bytes: 16 << 10,
+            simple_replica_bytes: if self.has_far_peers() { 64 << 10 } else { 16 << 10 },
+            message_bytes: self.simple_room,
+            scratch_bytes: self.scratch_bytes(),
         }
     }
 }
@@ -161,7 +219,7 @@ impl Layout {
 #[cfg(test)]
 mod tests {
     use anyccl_core::algorithms::{self, Choice, Scaling};
-    use anyccl_core::{Algorithm, Collective, MAX_RANKS};
+    use anyccl_core::{Algorithm, Collective};
 
     use super::*;
     use crate::program;
@@ -169,7 +227,8 @@ mod tests {
     #[test]
     fn a_rank_holds_at_most_32_mib_and_one_alone_next_to_nothing() {
         for (ranks, channels) in (1..=MAX_RANKS).flat_map(|ranks| (2..=MAX_CHANNELS).map(move |it| (ranks, it))) {
-            for layout in [false, true].map(|has_ll128| Layout::fit(ranks, channels, has_ll128, usize::MAX)) {
+            for (neighbours, has_ll128) in [(ranks - 1, false), (ranks - 1, true), (ranks / 2, false), (0, false)] {
+                let layout = Layout::fit(ranks, neighbours, channels, has_ll128, usize::MAX);
                 let allocations = [layout.inbox_bytes(), layout.workspace_bytes()];
                 assert!(allocations.iter().map(|bytes| bytes.next_multiple_of(PAGE_BYTES)).sum::<usize>() <= 32 << 20);
                 assert!(ranks > 1 || allocations.iter().sum::<usize>() <= 64 << 10);
@@ -180,7 +239,7 @@ mod tests {
 
     #[test]
     fn every_algorithm_fits_at_the_most_ranks() {
-        let layout = Layout::fit(MAX_RANKS, MAX_CHANNELS, true, LEAST_SLOT);
+        let layout = Layout::fit(MAX_RANKS, MAX_RANKS - 1, MAX_CHANNELS, true, LEAST_SLOT);
         for &collective in Collective::ALL {
             let scaling = if collective.reduces() { Scaling::Inputs } else { Scaling::None };
             let direct = (collective != Collective::Barrier && !collective.is_transfer()).then_some(Algorithm::TwoShot);

@@ -4,6 +4,7 @@ mod control;
 mod device;
 pub mod driver;
 mod executor;
+mod far;
 mod gpu;
 mod import;
 mod launch;
@@ -12,6 +13,7 @@ mod lease;
 mod memory;
 mod packing;
 mod program;
+mod proxy;
 mod retire;
 mod stream;
 

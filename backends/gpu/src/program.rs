@@ -73,6 +73,7 @@ impl Encoder<'_> {
     fn step(&mut self, step: &Step, lag: u8) -> Result<()> {
         let folds = step.folds().iter().enumerate();
         let mut operands: Vec<_> = folds.flat_map(|(at, fold)| self.fold(at, fold, step.scales())).collect();
+        count_parts(&mut operands);
         operands.extend(step.waits().iter().map(|&peer| operand(Role::Wait, peer, 0)));
         operands.extend(step.signals().iter().map(|&peer| operand(Role::Signal, peer, 0)));
         within("folds in a step", step.folds().len(), MAX_FOLDS)?;
@@ -114,6 +115,16 @@ impl Encoder<'_> {
             _ => Duty::Measure,
         };
         operands
+    }
+}
+
+fn count_parts(operands: &mut [abi::Operand]) {
+    for at in 0..operands.len() {
+        let abi::Operand { role, rank, .. } = operands[at];
+        if matches!(role, Role::FifoIn | Role::FifoOut) {
+            let parts = operands.iter().filter(|other| (other.role, other.rank) == (role, rank));
+            operands[at].chunk = parts.map(|other| other.part + 1).max().unwrap_or(1);
+        }
     }
 }
 

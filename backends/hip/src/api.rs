@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
-use anyccl_gpu::driver::{DriverError, Result};
+use anyccl_gpu::driver::{DriverError, HostFunction, Result};
 use libloading::os::unix::Library;
 
 use crate::abi::{self, DeviceProperties, Dialect, IpcMemHandle, PointerAttributes, Status};
@@ -75,6 +75,7 @@ macro_rules! with_entry_points {
 pub(crate) use with_entry_points;
 
 pub type GetDeviceProperties = unsafe extern "C" fn(*mut DeviceProperties, c_int) -> Status;
+pub type LaunchHostFunc = unsafe extern "C" fn(Pointer, Option<HostFunction>, Pointer) -> Status;
 
 macro_rules! table {
     ($($name:ident($($parameter:ty),*) -> $result:ty;)*) => {
@@ -82,6 +83,8 @@ macro_rules! table {
         pub struct Api {
             $(pub $name: unsafe extern "C" fn($($parameter),*) -> $result,)*
             pub hipGetDeviceProperties: GetDeviceProperties,
+            /// Early releases of HIP 5 lack it.
+            pub hipLaunchHostFunc: Result<LaunchHostFunc>,
             pub dialect: &'static Dialect,
         }
 
@@ -95,6 +98,7 @@ macro_rules! table {
                     Ok(Self {
                         $($name: symbol(&library, stringify!($name))?,)*
                         hipGetDeviceProperties: symbol(&library, dialect.properties_symbol)?,
+                        hipLaunchHostFunc: symbol(&library, "hipLaunchHostFunc"),
                         dialect,
                     })
                 }

@@ -251,6 +251,12 @@ impl Driver for Hip {
         }
     }
 
+    unsafe fn launch_on_host(&self, function: HostFunction, argument: usize, stream: Stream) -> Result<()> {
+        let launch = self.api.hipLaunchHostFunc.clone()?;
+        // SAFETY: the caller's promise.
+        self.api.check("hipLaunchHostFunc", unsafe { launch(handle_of(stream), Some(function), argument as _) })
+    }
+
     fn allocate(&self, bytes: usize, coherence: Coherence) -> Result<Address> {
         // SAFETY: the calls only fill in their results.
         let pointer = unsafe {

@@ -9,7 +9,7 @@ use cubecl_hip_sys as hip7;
 use hip_sys::hiprt as hip5;
 
 use crate::abi::*;
-use crate::api::{Api, GetDeviceProperties, Pointer, with_entry_points};
+use crate::api::{Api, GetDeviceProperties, LaunchHostFunc, Pointer, with_entry_points};
 
 /// What the calling convention sees of a parameter.
 #[derive(Debug)]
@@ -77,6 +77,11 @@ fn signatures_match() {
     let ours: GetDeviceProperties = installed().hipGetDeviceProperties;
     assert_eq!((hip5::hipGetDeviceProperties as unsafe extern "C" fn(_, _) -> _).shapes(), ours.shapes());
     assert_eq!((hip7::hipGetDevicePropertiesR0600 as unsafe extern "C" fn(_, _) -> _).shapes(), ours.shapes());
+    extern "C" fn stand_in(_: Pointer, _: Option<anyccl_gpu::driver::HostFunction>, _: Pointer) -> Status {
+        SUCCESS
+    }
+    let new = hip7::hipLaunchHostFunc as unsafe extern "C" fn(_, _, _) -> _;
+    assert_eq!(new.shapes(), (stand_in as LaunchHostFunc).shapes());
 }
 
 #[test]

@@ -10,6 +10,7 @@ use crate::ffi::{Out, code, exports, report_capture, write_text};
 use crate::gpu::Gpu;
 use crate::ipc::Handle;
 use crate::module::{Function, Module, Parameters};
+use crate::queues::{HostFunction, Work};
 use crate::regions::{Kind, Region};
 use crate::streams::StreamRef;
 
@@ -153,6 +154,9 @@ exports! {
     ) {
         let (function, parameters) = (function.ok_or(Error::InvalidHandle)?, Parameters { pointers, extra, end: 0 });
         gpu()?.launch(function, [grid_x, grid_y, grid_z], [x, y, z], parameters, on(stream))
+    }
+    fn cuLaunchHostFunc(stream: usize, function: Option<HostFunction>, argument: usize) {
+        gpu()?.submit(on(stream), Work::Host(function.ok_or(Error::InvalidValue)?, argument)).map(drop)
     }
 
     fn cuMemAlloc_v2(address: Out<u64>, bytes: u64) { address.set(gpu()?.allocate(current()?, bytes, true)?) }

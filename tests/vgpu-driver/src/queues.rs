@@ -7,10 +7,14 @@ use crate::config::{Config, Vendor};
 use crate::copy::Transfer;
 use crate::module::Launch;
 
+pub type HostFunction = extern "C" fn(usize);
+
 #[derive(Clone)]
 pub enum Work {
     Kernel(Arc<Launch>),
     Transfer(Transfer),
+    /// A function of the application's, and its argument.
+    Host(HostFunction, usize),
     /// Only orders other work.
     Marker,
 }

@@ -96,6 +96,7 @@ impl Engine {
                 return self.grids.push(Grid { ticket: job.ticket, launch, unstarted, resident: Vec::new() });
             }
             Work::Transfer(transfer) => transfer.run(self.gpu),
+            Work::Host(function, argument) => function(argument),
             Work::Marker => {}
         }
         self.finished.push(job.ticket);
