@@ -25,6 +25,9 @@ pub struct Head {
     pub doorbell: Padded<Doorbell>,
     /// A bit for each position in the island whose rank has left.
     departed: Padded<AtomicU64>,
+    /// The exact size, collective and root of the call whose buffers the owner offers. Two fingerprints can be equal by
+    /// chance, and that must not take a rank past the end of a peer's buffer.
+    pub offered: Padded<[AtomicU64; 2]>,
 }
 
 impl Head {
@@ -161,6 +164,12 @@ impl Control for HostControl {
             Err(_) => _ = self.departed_afar.lock().insert(peer),
         }
         head.doorbell.0.ring();
+    }
+
+    fn await_outside_peers(&self) {
+        while self.inbox.head().gate.is_inside() {
+            std::thread::yield_now();
+        }
     }
 
     #[inline]

@@ -1,13 +1,15 @@
 //! One call on one rank, as a state machine that stops wherever it would have to wait.
 
-use anyccl_core::Scalar;
+use std::sync::atomic::Ordering::Relaxed;
+
 use anyccl_core::device::{Track, Work};
+use anyccl_core::{FaultKind, Scalar};
 
 use crate::channel::Channel;
 use crate::executor::Setting;
 use crate::far::FarLink;
-use crate::inbox::{LANES, TRANSFER_CHANNEL};
 use crate::lane::{Halt, Job, Position};
+use crate::inbox::{Inbox, LANES, TRANSFER_CHANNEL};
 use crate::program::Routine;
 
 /// Of a longer message, the sender would lose lines that it is still writing.
@@ -149,6 +151,13 @@ impl<'a> Run<'a> {
             unreachable!("only a direct plan with reachable buffers makes offers")
         };
         let links = &offered.links;
+        let extent = [task.bytes as u64, (task.shape.root as u64) << 8 | task.shape.collective as u64];
+        // The offers publish it. Left alone, it stays in the peers' caches.
+        for (word, value) in setting.control.inbox.head().offered.0.iter().zip(extent) {
+            if word.load(Relaxed) != value {
+                word.store(value, Relaxed);
+            }
+        }
         loop {
             self.progress.phase = match self.progress.phase {
                 Phase::Offering(peers) if peers == links.len() => Phase::Collecting { peers: 0, all_good: true },
@@ -161,6 +170,7 @@ impl<'a> Run<'a> {
                 }
                 Phase::Collecting { peers, all_good } if peers == links.len() => {
                     if all_good {
+                        agree_on(extent, setting)?;
                         (self.routine, self.job.chunk_bytes) = (&offered.direct, binding.chunk_bytes);
                         (self.job.tile_bytes, self.job.inline_below) =
                             (self.routine.tile_bytes, self.routine.inline_below);
@@ -179,6 +189,13 @@ impl<'a> Run<'a> {
             };
         }
     }
+}
+
+/// No peer can have moved on, since all offers are good and so all wait for this rank.
+fn agree_on(extent: [u64; 2], setting: &Setting) -> Result<(), Halt> {
+    let differs = |inbox: &Inbox| inbox.head().offered.0.each_ref().map(|word| word.load(Relaxed)) != extent;
+    let mismatch = |peer| Halt::Failed(setting.fault_at(FaultKind::Mismatch, peer));
+    setting.inboxes.iter().position(|inbox| inbox.as_ref().is_some_and(differs)).map(mismatch).map_or(Ok(()), Err)
 }
 
 #[cold]
