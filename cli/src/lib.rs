@@ -14,6 +14,7 @@ pub mod harness;
 mod info;
 mod names;
 pub mod reference;
+mod run;
 
 /// Collective communication for NVIDIA GPUs, AMD GPUs and CPUs.
 #[derive(Parser)]
@@ -27,6 +28,8 @@ enum Command {
     Bench(bench::Command),
     /// Test every collective, algorithm and protocol on this machine
     Check(check::Options),
+    /// Run a program with anyccl swapped in
+    Run(run::Options),
     /// Run the ranks that standard input describes
     #[command(hide = true)]
     Worker,
@@ -42,8 +45,8 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(command: Command) -> Result<()> {
-    // `info` is how a bad setting is found.
-    if !matches!(command, Command::Info(_)) {
+    // `info` is how a bad setting is found, and `run` leaves the log to its program.
+    if !matches!(command, Command::Info(_) | Command::Run(_)) {
         Settings::from_env()?.install_logger()?;
     }
     let out = &mut io::stdout();
@@ -51,6 +54,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Info(options) => info::run(&options, out),
         Command::Bench(command) => bench::run(&command, out),
         Command::Check(options) => check::run(&options, out),
+        Command::Run(options) => run::run(&options),
         Command::Worker => harness::worker::run(),
     }
 }

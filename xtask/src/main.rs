@@ -4,8 +4,12 @@ use anyhow::Result;
 use clap::Parser;
 
 mod bundle;
+mod clients;
 mod compare;
+mod deb;
 mod dist;
+mod elf;
+mod install;
 mod kernels;
 mod machine_code;
 mod peers;
@@ -23,16 +27,21 @@ enum Task {
     },
     /// Leaves the .ptx and .hsaco files in target/kernels.
     Kernels,
-    /// Writes the command and the C library, with every backend and architecture, to target/dist.
-    Dist {
-        /// Only the CPU backend, which needs no GPU compiler.
-        #[arg(long)]
-        host_only: bool,
-    },
+    /// Writes the command and the C libraries, with every backend and architecture, to target/dist.
+    Dist(Backends),
+    /// Writes the same as Debian packages to target/deb.
+    Deb(Backends),
     /// Times CPU ranks beside Open MPI, MPICH and Intel MPI.
     Compare(compare::Options),
     /// Writes target/gpu-bundle, which checks and measures a GPU machine that has no Rust.
     GpuBundle,
+}
+
+#[derive(clap::Args)]
+struct Backends {
+    /// Only the CPU backend, which needs no GPU compiler.
+    #[arg(long)]
+    host_only: bool,
 }
 
 fn main() -> Result<()> {
@@ -42,7 +51,11 @@ fn main() -> Result<()> {
         Task::Test { suites } => return test::run(&project, &suites),
         Task::Compare(options) => return compare::run(&project, &options),
         Task::Kernels => kernels::export(&project)?,
-        Task::Dist { host_only } => dist::build(&project, host_only)?,
+        Task::Dist(Backends { host_only }) => dist::build(&project, host_only)?,
+        Task::Deb(Backends { host_only }) => {
+            let (dist, folder) = (dist::build(&project, host_only)?, project.fresh_folder("deb")?);
+            deb::build(&project, &dist, &folder, "xz").map(|()| folder)?
+        }
         Task::GpuBundle => bundle::build(&project)?,
     };
     println!("wrote {}", written.display());

@@ -5,7 +5,9 @@ use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde_json::Value;
-use xshell::{Cmd, Shell};
+use xshell::{Cmd, Shell, cmd};
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub struct Project {
     /// Works in the root of the repository.
@@ -30,6 +32,17 @@ impl Project {
     pub fn fresh_folder(&self, name: &str) -> Result<PathBuf> {
         self.shell.remove_path(self.target.join(name))?;
         Ok(self.shell.create_dir(self.target.join(name))?)
+    }
+
+    /// The working tree's files that match these patterns, or all of them, unless git ignores them.
+    pub fn files(&self, patterns: &[&str]) -> Result<Vec<String>> {
+        let listed = cmd!(self.shell, "git ls-files -z --cached --others --exclude-standard {patterns...}").read()?;
+        Ok(listed.split_terminator('\0').filter(|file| self.shell.path_exists(file)).map(String::from).collect())
+    }
+
+    pub fn bytes_in(&self, folder: &Path) -> Result<u64> {
+        let usage = cmd!(self.shell, "du --summarize --bytes {folder}").read()?;
+        Ok(usage.split_whitespace().next().context("du printed nothing")?.parse()?)
     }
 }
 

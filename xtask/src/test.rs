@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use xshell::cmd;
 
 use crate::project::{Project, gpu_features, package_flags};
-use crate::{machine_code, tools};
+use crate::{clients, install, machine_code, tools};
 
 /// The packages whose backends are features.
 const FRONT_ENDS: [&str; 4] = ["anyccl", "anyccl-cli", "anyccl-capi", "anyccl-conformance"];
@@ -17,6 +17,8 @@ pub enum Suite {
     Format,
     Clippy,
     Tests,
+    Clients,
+    Install,
     MachineCode,
 }
 
@@ -44,12 +46,16 @@ fn run_suite(project: &Project, suite: Suite) -> Result<()> {
         Suite::Format => {
             tools::install(project, &[tools::CLANG_FORMAT])?;
             cmd!(shell, "cargo fmt --all --check").run()?;
-            let listed = cmd!(shell, "git ls-files --cached --others --exclude-standard *.c *.cc *.cpp *.h").read()?;
-            let files = listed.lines().filter(|file| shell.path_exists(file));
+            let files = project.files(&["*.c", "*.cc", "*.cpp", "*.h"])?;
             cmd!(shell, "clang-format-22 --dry-run --Werror {files...}").quiet().run()?;
+            let ruff = tools::python_environment(project, "ruff", &["ruff==0.17.8"])?.join("bin/ruff");
+            cmd!(shell, "{ruff} format --check --no-cache").run()?;
+            cmd!(shell, "{ruff} check --no-cache").run()?;
         }
         Suite::Clippy => {
-            for selection in [everything(project)?, package_flags(&FRONT_ENDS)] {
+            // That test runs only by name, so it is not among all targets.
+            let whole = [everything(project)?, vec!["--test=clients".into()]].concat();
+            for selection in [whole, package_flags(&FRONT_ENDS)] {
                 cmd!(shell, "cargo clippy {selection...} --all-targets -- --deny warnings").run()?;
             }
         }
@@ -57,6 +63,8 @@ fn run_suite(project: &Project, suite: Suite) -> Result<()> {
             let selection = everything(project)?;
             cmd!(shell, "cargo test {selection...} --no-fail-fast").run()?;
         }
+        Suite::Clients => clients::test(project, &everything(project)?)?,
+        Suite::Install => install::test(project)?,
         Suite::MachineCode => machine_code::check(project)?,
     }
     Ok(())

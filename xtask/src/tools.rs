@@ -15,6 +15,7 @@ const LLD: Package = Package("lld-22", &["ld.lld-22", "--version"]);
 const VENV: Package = Package("python3-venv", &["python3", "-c", "import ensurepip"]);
 pub const LLVM: Package = Package("llvm-22", &["llvm-objdump-22", "--version"]);
 pub const CLANG_FORMAT: Package = Package("clang-format-22", &["clang-format-22", "--version"]);
+pub const PKG_CONFIG: Package = Package("pkgconf", &["pkg-config", "--version"]);
 pub const HOST_CXX: Package = Package("g++", &["g++", "--version"]);
 pub const HIP: Package = Package("libamdhip64-dev", &["test", "-f", "/usr/include/hip/hip_runtime_api.h"]);
 

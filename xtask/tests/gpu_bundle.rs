@@ -32,6 +32,12 @@ fn carries_on_past_failures_and_hangs() {
 }
 
 #[test]
+fn a_client_runs_only_if_python_has_its_module() {
+    let verdicts = ["hip-a: ok", "hip-b: skipped"].map(String::from).to_vec();
+    assert_eq!(run(true, "a 60 python json\nb 60 python no_such_module\n", &[]), (true, verdicts));
+}
+
+#[test]
 fn an_argument_chooses_the_backend() {
     assert_eq!(run(true, "a 60 check\n", &["cuda"]), (true, vec!["cuda-a: ok".into()]));
 }

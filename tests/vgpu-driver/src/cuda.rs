@@ -13,6 +13,8 @@ use crate::module::{Function, Module, Parameters};
 use crate::regions::{Kind, Region};
 use crate::streams::StreamRef;
 
+mod clients;
+
 const FIRST_CONTEXT: usize = 0x100;
 
 static GPU: OnceLock<&Gpu> = OnceLock::new();
@@ -51,13 +53,14 @@ fn device_attribute(gpu: &Gpu, attribute: u32) -> Result<u32> {
     const COMPUTE_CAPABILITY_MAJOR: u32 = 75;
     const COMPUTE_CAPABILITY_MINOR: u32 = 76;
     const PAGEABLE_MEMORY_ACCESS: u32 = 88;
+    const MEMORY_POOLS_SUPPORTED: u32 = 115;
     Ok(match attribute {
         MAX_THREADS_PER_BLOCK => gpu.config.max_block_threads,
         WARP_SIZE => gpu.config.warp_size(),
         MULTIPROCESSOR_COUNT => gpu.config.multiprocessors,
         COMPUTE_CAPABILITY_MAJOR => gpu.config.compute_capability() / 10,
         COMPUTE_CAPABILITY_MINOR => gpu.config.compute_capability() % 10,
-        PAGEABLE_MEMORY_ACCESS => 0,
+        PAGEABLE_MEMORY_ACCESS | MEMORY_POOLS_SUPPORTED => 0,
         _ => return Err(Error::InvalidValue),
     })
 }

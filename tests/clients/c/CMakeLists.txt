@@ -1,0 +1,17 @@
+cmake_minimum_required(VERSION 3.16)
+project(all_reduce C)
+
+find_package(anyccl 99 CONFIG QUIET)
+if(anyccl_FOUND)
+  message(FATAL_ERROR "a version that is too old was accepted")
+endif()
+find_package(anyccl CONFIG REQUIRED)
+find_package(NCCL 2.18 CONFIG REQUIRED)
+find_package(rccl CONFIG REQUIRED)
+
+foreach(target anyccl::anyccl NCCL::nccl NCCL::nccl_static roc::rccl)
+  string(REGEX REPLACE ".*::" "with_" program ${target})
+  add_executable(${program} all_reduce.c)
+  target_link_libraries(${program} ${target})
+endforeach()
+target_compile_definitions(with_rccl PRIVATE WITH_RCCL)
