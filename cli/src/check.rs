@@ -132,7 +132,7 @@ fn case(team: Team, most_bytes: usize) -> Case {
     let mut batches = vec![Launch::Group.of(mixed.clone())];
     // One at a time, so that they share their memory.
     batches.extend(of_sizes(&[most_bytes]).into_iter().map(|trial| Launch::Eager.of([trial])));
-    if team.backend != Backend::Host {
+    if team.backends.has_gpu() {
         batches.push(Launch::Graph.of(mixed));
     }
     Case { team, batches }

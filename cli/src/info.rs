@@ -69,7 +69,8 @@ fn list_settings(options: &Options, out: &mut impl Write) -> Result<()> {
     let sources = Sources::from_env()?;
     let describe = |setting @ &Setting { name, kind, default, has_effect, meaning, .. }| {
         let given = sources.given(setting).filter(|given| !given.text.is_empty());
-        let (value, origin) = given.map(|given| (setting.shown(&given.text).to_owned(), given.origin.to_string())).unzip();
+        let (value, origin) =
+            given.map(|given| (setting.shown(&given.text).to_owned(), given.origin.to_string())).unzip();
         SettingReport { name, value, origin, kind, default, has_effect, meaning }
     };
     let reports: Vec<_> = TABLE.iter().map(describe).collect();

@@ -30,7 +30,13 @@ pub struct FarLinks {
 }
 
 impl FarLinks {
-    pub fn new(gpu: Gpu, peers: &Arc<Peers>, control: &Arc<GpuControl>, bell: Arc<Bell>, layout: Layout) -> Result<Self> {
+    pub fn new(
+        gpu: Gpu,
+        peers: &Arc<Peers>,
+        control: &Arc<GpuControl>,
+        bell: Arc<Bell>,
+        layout: Layout,
+    ) -> Result<Self> {
         let mut links = Self {
             proxy: None,
             announcer: Announcer::new(gpu, bell.clone()),

@@ -159,7 +159,13 @@ fn pieces(rows: &[&mut GpuRow<'_>]) -> impl Iterator<Item = Piece> {
 }
 
 /// Each chain is a row of the grid.
-unsafe fn launch_kernel(gpu: Gpu, rows: &[&mut GpuRow<'_>], pieces: &[Piece], stream: Stream, capture: Option<u64>) -> Result<()> {
+unsafe fn launch_kernel(
+    gpu: Gpu,
+    rows: &[&mut GpuRow<'_>],
+    pieces: &[Piece],
+    stream: Stream,
+    capture: Option<u64>,
+) -> Result<()> {
     let encode = |piece: &Piece| rows[piece.row].executor.encode(&rows[piece.row].works[piece.work]);
     let (loaded, chains) = (gpu.loaded()?, pieces.chunk_by(Piece::chains_with));
     let (mut batch, height) = (Batch::zeroed(), chains.clone().count());

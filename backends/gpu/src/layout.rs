@@ -4,8 +4,8 @@ use anyccl_core::device::TRANSLATION_TABLES;
 use anyccl_core::schedule::Schedule;
 use anyccl_core::{Error, Protocol, Result, Team, Tuning};
 use anyccl_kernels::abi::{
-    self, FarLink, InboxHead, LinkState, MAX_RANKS, LINE_BYTES, LINE_DATA_BYTES, MAX_CHANNELS, MAX_TRANSFER_CHANNELS, Mailbox, SLOTS,
-    Tiling, Workspace,
+    self, FarLink, InboxHead, LINE_BYTES, LINE_DATA_BYTES, LinkState, MAX_CHANNELS, MAX_RANKS, MAX_TRANSFER_CHANNELS,
+    Mailbox, SLOTS, Tiling, Workspace,
 };
 
 /// Ranks that share a GPU are launched together, with a send and a receive each.
@@ -97,7 +97,11 @@ impl Layout {
             ranks,
             neighbours,
             channels,
-            transfer_channels: (channels / 2).min(if has_far_peers { FAR_TRANSFER_CHANNELS } else { MAX_TRANSFER_CHANNELS }),
+            transfer_channels: (channels / 2).min(if has_far_peers {
+                FAR_TRANSFER_CHANNELS
+            } else {
+                MAX_TRANSFER_CHANNELS
+            }),
             simple_room: 0,
             ll_room: 0,
             ll128_room: 0,
@@ -189,7 +193,9 @@ impl Layout {
     pub fn scratch_bytes(&self) -> usize {
         match self.ranks {
             1 => 0,
-            _ if self.has_far_peers() => FAR_SCRATCH_BYTES.min(FAR_SCRATCH_BYTES * FAR_CHANNELS / self.channels / ROOM_GRAIN * ROOM_GRAIN),
+            _ if self.has_far_peers() => {
+                FAR_SCRATCH_BYTES.min(FAR_SCRATCH_BYTES * FAR_CHANNELS / self.channels / ROOM_GRAIN * ROOM_GRAIN)
+            }
             _ => SCRATCH_BYTES,
         }
     }
@@ -219,7 +225,7 @@ impl Layout {
 #[cfg(test)]
 mod tests {
     use anyccl_core::algorithms::{self, Choice, Scaling};
-    use anyccl_core::{Algorithm, Collective};
+    use anyccl_core::{Algorithm, Collective, Islands};
 
     use super::*;
     use crate::program;
@@ -248,7 +254,27 @@ mod tests {
             {
                 let choice = Choice { collective, root: 0, staged, protocol, direct, scaling };
                 for rank in [0, 1, MAX_RANKS - 1] {
-                    program::encode(&algorithms::plan(choice, rank, MAX_RANKS), rank, &layout).unwrap();
+                    program::encode(&algorithms::plan(choice, rank, &Islands::new([0; MAX_RANKS])), rank, &layout)
+                        .unwrap();
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn every_algorithm_fits_between_islands() {
+        let splits: [fn(usize) -> usize; 5] = [|it| it, |it| it / 8, |it| it % 2, |it| it / 63, |it| it.isqrt()];
+        for islands in splits.map(|island_of| Islands::new((0..MAX_RANKS).map(island_of))) {
+            for (&collective, rank) in
+                Collective::ALL.iter().flat_map(|it| [0, 1, MAX_RANKS - 1].map(|rank| (it, rank)))
+            {
+                let layout = Layout::fit(MAX_RANKS, islands.around(rank).len() - 1, FAR_CHANNELS, false, LEAST_SLOT);
+                let scaling = if collective.reduces() { Scaling::Inputs } else { Scaling::None };
+                for &staged in Algorithm::of(collective) {
+                    let choice =
+                        Choice { collective, root: 0, staged, protocol: Protocol::Simple, direct: None, scaling };
+                    let program = program::encode(&algorithms::plan(choice, rank, &islands), rank, &layout);
+                    assert!(program.is_ok(), "{choice:?} on rank {rank} of {:?}: {:?}", islands.all(), program.err());
                 }
             }
         }

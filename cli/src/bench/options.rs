@@ -2,7 +2,7 @@
 
 use std::iter::successors;
 
-use anyccl::{Algorithm, Backend, DataType};
+use anyccl::{Algorithm, DataType};
 use anyhow::{Result, ensure};
 use clap::builder::PossibleValue;
 use itertools::{Itertools, iproduct};
@@ -79,7 +79,7 @@ fn root(text: &str) -> Result<Root, &'static str> {
 impl Options {
     /// For each row of the table: out of place and then, if the collective can be, in place.
     pub fn timings(&self, collective: Collective, team: &Team) -> Result<Vec<Vec<Timing>>> {
-        ensure!(self.cudagraph == 0 || team.backend != Backend::Host, "--cudagraph needs a GPU backend");
+        ensure!(self.cudagraph == 0 || !team.backends.has_cpu(), "--cudagraph needs a GPU backend");
         if let Some(algorithm) = self.ranks.algorithm {
             let known = Algorithm::of(collective.raw()).iter().format(", ");
             ensure!(collective.has(algorithm), "{collective} has no {algorithm}; its algorithms are {known}");
@@ -130,8 +130,8 @@ impl Options {
 
 /// Twenty small calls on a CPU are over before the ranks have fallen into step.
 fn usual_iterations(team: &Team, bytes: usize) -> usize {
-    match team.backend {
-        Backend::Host => ((1 << 30) / bytes.max(16 << 10) / team.ranks.pow(2)).max(USUAL_ITERATIONS),
-        Backend::Cuda | Backend::Hip => USUAL_ITERATIONS,
+    match team.backends.has_gpu() {
+        false => ((1 << 30) / bytes.max(16 << 10) / team.ranks.pow(2)).max(USUAL_ITERATIONS),
+        true => USUAL_ITERATIONS,
     }
 }

@@ -3,14 +3,14 @@
 use anyccl::{Algorithm, Backend, Config, Protocol};
 use anyhow::Result;
 
-use crate::harness::{Registered, Team};
+use crate::harness::{Backends, Registered, Team};
 use crate::names::{one_of, rank_count};
 
 #[derive(clap::Args)]
 pub struct Ranks {
-    /// Where the ranks compute. Rank r uses GPU r modulo the number of GPUs
-    #[arg(long, default_value = "host", value_parser = one_of(Backend::ALL))]
-    backend: Backend,
+    /// Where the ranks compute, repeated as needed: cuda,host,host. Rank r uses GPU r modulo the number of GPUs
+    #[arg(long, default_value = "host", value_delimiter = ',', value_parser = one_of(Backend::ALL))]
+    backend: Vec<Backend>,
     /// How many ranks take part
     #[arg(long, default_value = "2", value_parser = rank_count())]
     ranks: usize,
@@ -44,7 +44,8 @@ impl Ranks {
         config.protocols = self.protocol.map_or(config.protocols, Into::into);
         config.zero_copy = self.zero_copy;
         let registered = if self.memalloc { Registered::All } else { Registered::None };
-        let team = if self.threads { Team::threads } else { Team::processes }(self.backend, self.ranks);
-        Ok(Team { registered, hosts: self.hosts.clone(), bound: !self.unbound, config, ..team })
+        let team = if self.threads { Team::threads } else { Team::processes }(self.backend[0], self.ranks);
+        let backends = Backends::new(&self.backend);
+        Ok(Team { backends, registered, hosts: self.hosts.clone(), bound: !self.unbound, config, ..team })
     }
 }

@@ -50,11 +50,12 @@ struct Measurement {
 
 impl Report {
     pub fn new(collective: Collective, team: &Team) -> Result<Self> {
-        let devices = team.backend.devices()?.into_iter().cycle().take(team.ranks);
-        let devices = devices.map(|device| format!("{device} ({})", device_name(device))).collect();
+        let devices = (0..team.ranks).map(|rank| team.device(rank));
+        let devices =
+            devices.map(|device| device.map(|it| format!("{it} ({})", device_name(it)))).collect::<Result<_>>()?;
         Ok(Self {
             collective,
-            backend: team.backend.to_string(),
+            backend: team.backends.to_string(),
             ranks: team.ranks,
             setup: team.to_string(),
             devices,

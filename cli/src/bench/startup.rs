@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use anyccl::{Backend, DataType};
+use anyccl::DataType;
 use anyhow::{Context, Result};
 use itertools::Itertools;
 
@@ -60,7 +60,7 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
     writeln!(out, "start                {median:>9.3} ms  (median of {}; {least:.3} to {most:.3})", times.len())?;
     let mebibytes = |bytes| bytes as f64 / f64::from(1 << 20);
     writeln!(out, "host memory per rank {:>9.3} MiB", mebibytes(host_bytes))?;
-    if team.backend != Backend::Host {
+    if team.backends.has_gpu() {
         writeln!(out, "GPU memory per rank  {:>9.3} MiB", mebibytes(gpu_bytes))?;
     }
     Ok(())

@@ -14,7 +14,8 @@ pub enum Launch {
     /// One after another, with no wait between them.
     Eager,
     Group,
-    /// Captured once, then replayed, made eagerly and replayed again, each time on new data.
+    /// Captured once, then replayed, made eagerly and replayed again, each time on new data. The CPU ranks of a
+    /// team with GPUs make the calls three times.
     Graph,
 }
 
@@ -93,7 +94,9 @@ fn perform_batch(crew: &Crew, stage: &mut Stage, Batch { launch, trials }: &Batc
         trials.iter_mut().for_each(|trial| *trial = trial.reseeded(0));
         anyhow::Ok(())
     };
-    if *launch == Launch::Graph {
+    if *launch == Launch::Graph && crew.team.backends.has_gpu() && !crew.can_capture() {
+        (0..3).try_for_each(|_| round(&eager))?;
+    } else if *launch == Launch::Graph {
         let graphs = crew.capture(eager)?;
         // SAFETY: as for `eager`.
         let replay = || unsafe { crew.replay(&graphs) };

@@ -1,4 +1,3 @@
-use std::ops::Range;
 use std::thread;
 
 use anyccl::raw::{self, Call, Graph, Shape, Submission};
@@ -17,15 +16,15 @@ pub struct Crew<'a> {
 }
 
 impl<'a> Crew<'a> {
-    pub fn join(team: &'a Team, id: UniqueId, ranks: Range<usize>) -> Result<Self> {
-        let devices: Vec<_> = ranks.clone().map(|rank| team.device(rank)).try_collect()?;
-        let join = |(rank, &device)| Communicator::with_config(device, id, rank, team.ranks, &team.config_of(rank));
+    pub fn join(team: &'a Team, id: UniqueId, ranks: &[usize]) -> Result<Self> {
+        let devices: Vec<_> = ranks.iter().map(|&rank| team.device(rank)).try_collect()?;
+        let join = |(&rank, &device)| Communicator::with_config(device, id, rank, team.ranks, &team.config_of(rank));
         let communicators = thread::scope(|scope| {
-            let threads = ranks.zip(&devices).map(|seat| scope.spawn(move || join(seat))).collect_vec();
+            let threads = ranks.iter().zip(&devices).map(|seat| scope.spawn(move || join(seat))).collect_vec();
             threads.into_iter().map(|thread| thread.join().expect("joining does not panic")).try_collect()
         })?;
-        let gpus =
-            devices.into_iter().unique_by(|device| device.ordinal()).filter(|device| device.description().is_some());
+        let distinct = devices.into_iter().unique_by(|device| (device.backend(), device.ordinal()));
+        let gpus = distinct.filter(|device| device.description().is_some());
         Ok(Self { team, communicators, streams: gpus.map(Stream::new).try_collect()? })
     }
 
@@ -52,9 +51,13 @@ impl<'a> Crew<'a> {
         Ok(self.communicators.iter().try_for_each(Communicator::status)?)
     }
 
+    pub fn can_capture(&self) -> bool {
+        !self.streams.is_empty()
+    }
+
     /// Records what `body` submits, as a graph for each GPU.
     pub fn capture(&self, body: impl Fn() -> anyccl::Result<()>) -> Result<Vec<Graph>> {
-        anyhow::ensure!(!self.streams.is_empty(), "graphs need a GPU backend");
+        anyhow::ensure!(self.can_capture(), "graphs need a GPU backend");
         Ok(capture_all(&self.streams, &body)?)
     }
 

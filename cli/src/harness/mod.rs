@@ -24,5 +24,5 @@ pub(crate) use launcher::Event;
 pub use launcher::Launcher;
 pub use process::Process;
 pub(crate) use startup::Startup;
-pub use team::{Registered, Team};
+pub use team::{Backends, Registered, Team};
 pub(crate) use timing::Timing;

@@ -1,7 +1,6 @@
 //! A worker's side of `anyccl bench startup`.
 
 use std::fs;
-use std::ops::Range;
 use std::slice;
 use std::time::SystemTime;
 
@@ -24,9 +23,9 @@ pub struct Startup {
     pub gpu_bytes: u64,
 }
 
-pub(super) fn measure(team: &Team, id: UniqueId, ranks: Range<usize>, trials: &[Trial]) -> Result<Vec<Finding>> {
+pub(super) fn measure(team: &Team, id: UniqueId, ranks: &[usize], trials: &[Trial]) -> Result<Vec<Finding>> {
     // An application has started its GPU before it makes a communicator.
-    for gpu in ranks.clone().map(|rank| team.device(rank)) {
+    for gpu in ranks.iter().map(|&rank| team.device(rank)) {
         let gpu = gpu?;
         if gpu.description().is_some() {
             let stream = Stream::new(gpu)?;
@@ -34,7 +33,7 @@ pub(super) fn measure(team: &Team, id: UniqueId, ranks: Range<usize>, trials: &[
         }
     }
     let (before, began) = (resident_bytes()?, SystemTime::now());
-    let crew = Crew::join(team, id, ranks.clone())?;
+    let crew = Crew::join(team, id, ranks)?;
     let joined = SystemTime::now();
 
     let mut stage = Stage::new(&crew, trials.iter().map(slice::from_ref))?;
@@ -48,7 +47,7 @@ pub(super) fn measure(team: &Team, id: UniqueId, ranks: Range<usize>, trials: &[
     let gained = resident_bytes()?.saturating_sub(before);
     crew.complete(|| crew.barrier())?;
 
-    let process = team.ranks_by_process().find(|process| process.contains(&ranks.start)).context("no such rank")?;
+    let process = team.ranks_by_process().find(|process| process.contains(&ranks[0])).context("no such rank")?;
     let finding = |communicator: &Communicator| {
         let (host_bytes, gpu_bytes) = (gained / process.len() as u64, communicator.gpu_memory().bytes as u64);
         let startup = Some(Startup { began, joined, host_bytes, gpu_bytes });

@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::str::FromStr;
 
 use anyccl::{Algorithm, Backend, Config, Device, Protocol};
 use anyhow::Result;
-use itertools::iproduct;
+use itertools::{Itertools, iproduct};
 use serde::{Deserialize, Serialize};
 
 use crate::names::{by_name, forced, restriction};
@@ -19,11 +20,48 @@ pub enum Registered {
     EvenRanks,
 }
 
+/// By rank, and repeated as needed. Never empty.
+#[derive(Clone, Debug)]
+pub struct Backends(Vec<Backend>);
+
+impl Backends {
+    pub fn new(backends: &[Backend]) -> Self {
+        assert!(!backends.is_empty());
+        Self(backends.to_vec())
+    }
+
+    pub fn of(&self, rank: usize) -> Backend {
+        self.0[rank % self.0.len()]
+    }
+
+    pub fn has_cpu(&self) -> bool {
+        self.0.contains(&Backend::Host)
+    }
+
+    pub fn has_gpu(&self) -> bool {
+        self.0.iter().any(|&backend| backend != Backend::Host)
+    }
+}
+
+impl fmt::Display for Backends {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().format(",").fmt(f)
+    }
+}
+
+impl FromStr for Backends {
+    type Err = strum::ParseError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.split(',').map(str::parse).try_collect().map(Self)
+    }
+}
+
 /// The ranks of one communicator. Rank `r` is on device `r` modulo the number of devices.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Team {
     #[serde(with = "by_name")]
-    pub backend: Backend,
+    pub backends: Backends,
     pub ranks: usize,
     pub ranks_per_process: usize,
     /// By rank, and repeated as needed: the machine that it pretends to be on. If empty, none pretends.
@@ -37,7 +75,15 @@ pub struct Team {
 impl Team {
     pub fn processes(backend: Backend, ranks: usize) -> Self {
         let config = Config::default();
-        Self { backend, ranks, ranks_per_process: 1, hosts: Vec::new(), registered: Registered::None, bound: false, config }
+        Self {
+            backends: Backends::new(&[backend]),
+            ranks,
+            ranks_per_process: 1,
+            hosts: Vec::new(),
+            registered: Registered::None,
+            bound: false,
+            config,
+        }
     }
 
     pub fn threads(backend: Backend, ranks: usize) -> Self {
@@ -65,8 +111,8 @@ impl Team {
         Collective::ALL.iter().copied().filter(|it| algorithm.is_none_or(|algorithm| it.has(algorithm))).collect()
     }
 
-    pub(super) fn device(&self, rank: usize) -> Result<Device> {
-        let devices = self.backend.devices()?;
+    pub(crate) fn device(&self, rank: usize) -> Result<Device> {
+        let devices = self.backends.of(rank).devices()?;
         Ok(devices[rank % devices.len()])
     }
 
@@ -95,7 +141,7 @@ impl Team {
 impl fmt::Display for Team {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (ranks, processes) = (self.ranks, self.ranks_by_process().count());
-        write!(f, "{}, {ranks} {}", self.backend, if ranks == 1 { "rank" } else { "ranks" })?;
+        write!(f, "{}, {ranks} {}", self.backends, if ranks == 1 { "rank" } else { "ranks" })?;
         write!(f, " in {processes} {}", if processes == 1 { "process" } else { "processes" })?;
         let Config { algorithms, protocols, zero_copy, reproducible, .. } = self.config;
         let traits = [

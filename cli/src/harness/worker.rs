@@ -1,7 +1,6 @@
 //! The process that holds one or more ranks of a job.
 
 use std::io::{self, Write};
-use std::ops::Range;
 use std::{process, thread};
 
 use anyccl::{Backend, UniqueId};
@@ -19,22 +18,23 @@ pub fn run() -> Result<()> {
     let id = UniqueId::from_bytes(&id)?;
     thread::spawn(end_with_launcher);
 
-    let run_or_exit = |ranks| {
+    let run_or_exit = |ranks: &[usize]| {
         if let Err(error) = run_crew(&job, id, ranks) {
             // The other threads may be waiting for these ranks to join.
             let _ = send(&Message::Failed(format!("{error:#}")));
             process::exit(1);
         }
     };
-    match job.team.backend {
-        Backend::Host => thread::scope(|scope| {
-            for rank in ranks {
-                scope.spawn(move || run_or_exit(rank..rank + 1));
-            }
-        }),
+    let (on_cpus, on_gpus): (Vec<_>, Vec<_>) = ranks.partition(|&rank| job.team.backends.of(rank) == Backend::Host);
+    thread::scope(|scope| {
+        for rank in on_cpus {
+            scope.spawn(move || run_or_exit(&[rank]));
+        }
         // Ranks that share a GPU must be launched in one group.
-        Backend::Cuda | Backend::Hip => run_or_exit(ranks),
-    }
+        if !on_gpus.is_empty() {
+            run_or_exit(&on_gpus);
+        }
+    });
     Ok(())
 }
 
@@ -45,9 +45,9 @@ fn end_with_launcher() {
     let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
 }
 
-fn run_crew(Job { team, task }: &Job, id: UniqueId, ranks: Range<usize>) -> Result<()> {
-    if team.bound && team.backend == Backend::Host {
-        cpus::bind(ranks.start, team.ranks)?;
+fn run_crew(Job { team, task }: &Job, id: UniqueId, ranks: &[usize]) -> Result<()> {
+    if team.bound && team.backends.of(ranks[0]) == Backend::Host {
+        cpus::bind(ranks[0], team.ranks)?;
     }
     let report = |findings: Vec<_>| findings.into_iter().try_for_each(|finding| send(&Message::Found(finding)));
     match task {

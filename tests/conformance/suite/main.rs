@@ -21,6 +21,8 @@ mod groups;
 mod huge;
 mod memory;
 #[cfg(any(feature = "cuda", feature = "hip"))]
+mod mixed;
+#[cfg(any(feature = "cuda", feature = "hip"))]
 mod mutants;
 mod numerics;
 mod random;

@@ -46,21 +46,26 @@ impl Platform {
 
     /// A driver is found through the environment that a process starts with, and a hang must end with the process.
     pub fn isolate(self, test: fn(Self) -> Result<()>) -> Result<()> {
-        if env::var_os(ISOLATED).is_some() {
-            return test(self);
-        }
-        let mut command = this_test();
-        if !self.is_cpu() {
-            command.envs(self.virtual_gpu().environment()?);
-        }
-        Child::start(command)?.passes()
+        isolate((!self.is_cpu()).then(|| self.virtual_gpu()), || test(self))
     }
+}
+
+pub fn isolate(gpu: Option<VirtualGpu>, test: impl FnOnce() -> Result<()>) -> Result<()> {
+    if env::var_os(ISOLATED).is_some() {
+        return test();
+    }
+    let mut command = this_test();
+    if let Some(gpu) = gpu {
+        command.envs(gpu.environment()?);
+    }
+    Child::start(command)?.passes()
 }
 
 /// A command that runs the body of the calling test, whose name the test runner gives to its thread.
 pub fn this_test() -> Command {
     let mut command = Command::new(env::current_exe().unwrap());
     command.args([thread::current().name().unwrap(), "--exact", "--nocapture"]).env(ISOLATED, "1");
+    command.env("NCCL_SOCKET_IFNAME", "lo");
     command
 }
 

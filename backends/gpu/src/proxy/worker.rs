@@ -37,7 +37,12 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn new(peers: Arc<Peers>, control: Arc<GpuControl>, bell: Arc<Bell>, requests: mpsc::Receiver<Request>) -> Self {
+    pub fn new(
+        peers: Arc<Peers>,
+        control: Arc<GpuControl>,
+        bell: Arc<Bell>,
+        requests: mpsc::Receiver<Request>,
+    ) -> Self {
         Self { links: Vec::new(), requests, flushes: Vec::new(), bell, control, peers }
     }
 

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 use std::{env, io, thread};
 
-use anyccl::{Buffer, Communicator, Config, Group, Op, Operation, UniqueId};
+use anyccl::{Buffer, Communicator, Config, Device, Group, Op, Operation, UniqueId};
 use anyhow::{Context, Result, anyhow, ensure};
 use itertools::Itertools;
 
@@ -78,6 +78,12 @@ pub fn while_waiting<R: Send>(call: impl FnOnce() -> R + Send, meanwhile: impl F
 
 /// Like a fork: the calling test starts again in a second process. There this returns rank 1 and no child.
 pub fn with_peer_process(platform: Platform) -> Result<(Communicator, Option<Child>)> {
+    with_peer_process_as(|rank| Ok((platform.device(rank), Config::from_env()?)))
+}
+
+pub fn with_peer_process_as(
+    setup: impl Fn(usize) -> Result<(Device, Config)>,
+) -> Result<(Communicator, Option<Child>)> {
     let (id, peer) = if env::var_os(PEER).is_some() {
         let mut id = [0; UniqueId::BYTES];
         io::Read::read_exact(&mut io::stdin(), &mut id)?;
@@ -90,5 +96,6 @@ pub fn with_peer_process(platform: Platform) -> Result<(Communicator, Option<Chi
         (id, Some(peer))
     };
     let rank = usize::from(peer.is_none());
-    Ok((Communicator::new(platform.device(rank), id, rank, 2)?, peer))
+    let (device, config) = setup(rank)?;
+    Ok((Communicator::with_config(device, id, rank, 2, &config)?, peer))
 }

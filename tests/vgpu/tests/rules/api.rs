@@ -280,6 +280,10 @@ impl Api {
         }
     }
 
+    pub fn call_on_host(&self, function: extern "C" fn(u64), argument: u64, stream: u64) -> Result {
+        call!(self, "cuLaunchHostFunc" | "hipLaunchHostFunc", stream, function, argument)
+    }
+
     pub fn replay(&self, graph: u64, stream: u64) -> Result {
         call!(self, "cuGraphLaunch" | "hipGraphLaunch", graph, stream)
     }

@@ -1,3 +1,5 @@
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 
 use anyccl_vgpu::Vendor;
@@ -67,6 +69,25 @@ fn joined_branches_share_an_id_and_run_side_by_side() {
         assert_eq!(api.capture_id(branch), Ok(None));
         api.replay(graph, LEGACY).unwrap();
         assert_eq!(api.read(word), 1);
+    });
+}
+
+#[test]
+fn each_replay_calls_a_host_function_in_stream_order() {
+    extern "C" fn gather(words: u64) {
+        // SAFETY: they are the two pinned words below.
+        let [latest, digits] = unsafe { &*(words as *const [AtomicU64; 2]) };
+        digits.store(10 * digits.load(SeqCst) + latest.load(SeqCst), SeqCst);
+    }
+    on_each_vendor().passes(|api| {
+        let (store, words, stream) = (api.kernel("store"), api.pinned(2), capturing(api, GLOBAL));
+        api.launch(store, [1, 1], &[words.address, 1], stream).unwrap();
+        api.call_on_host(gather, words.host(), stream).unwrap();
+        api.launch(store, [1, 1], &[words.address, 2], stream).unwrap();
+        let graph = api.end_capture(stream).unwrap();
+        (0..3).for_each(|_| api.replay(graph, stream).unwrap());
+        api.synchronize(stream).unwrap();
+        assert_eq!(words.get(1), 111);
     });
 }
 
