@@ -10,8 +10,11 @@ use crate::ffi::{Out, code, exports, report_capture, write_text};
 use crate::gpu::Gpu;
 use crate::ipc::Handle;
 use crate::module::{Function, Module, Parameters};
+use crate::queues::{HostFunction, Work};
 use crate::regions::{Kind, Region};
 use crate::streams::StreamRef;
+
+mod clients;
 
 const FIRST_CONTEXT: usize = 0x100;
 
@@ -51,13 +54,14 @@ fn device_attribute(gpu: &Gpu, attribute: u32) -> Result<u32> {
     const COMPUTE_CAPABILITY_MAJOR: u32 = 75;
     const COMPUTE_CAPABILITY_MINOR: u32 = 76;
     const PAGEABLE_MEMORY_ACCESS: u32 = 88;
+    const MEMORY_POOLS_SUPPORTED: u32 = 115;
     Ok(match attribute {
         MAX_THREADS_PER_BLOCK => gpu.config.max_block_threads,
         WARP_SIZE => gpu.config.warp_size(),
         MULTIPROCESSOR_COUNT => gpu.config.multiprocessors,
         COMPUTE_CAPABILITY_MAJOR => gpu.config.compute_capability() / 10,
         COMPUTE_CAPABILITY_MINOR => gpu.config.compute_capability() % 10,
-        PAGEABLE_MEMORY_ACCESS => 0,
+        PAGEABLE_MEMORY_ACCESS | MEMORY_POOLS_SUPPORTED => 0,
         _ => return Err(Error::InvalidValue),
     })
 }
@@ -153,6 +157,9 @@ exports! {
     ) {
         let (function, parameters) = (function.ok_or(Error::InvalidHandle)?, Parameters { pointers, extra, end: 0 });
         gpu()?.launch(function, [grid_x, grid_y, grid_z], [x, y, z], parameters, on(stream))
+    }
+    fn cuLaunchHostFunc(stream: usize, function: Option<HostFunction>, argument: usize) {
+        gpu()?.submit(on(stream), Work::Host(function.ok_or(Error::InvalidValue)?, argument)).map(drop)
     }
 
     fn cuMemAlloc_v2(address: Out<u64>, bytes: u64) { address.set(gpu()?.allocate(current()?, bytes, true)?) }
