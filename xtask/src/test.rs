@@ -53,10 +53,12 @@ fn run_suite(project: &Project, suite: Suite) -> Result<()> {
             cmd!(shell, "{ruff} check --no-cache").run()?;
         }
         Suite::Clippy => {
-            // That test runs only by name, so it is not among all targets.
-            let whole = [everything(project)?, vec!["--test=clients".into()]].concat();
-            for selection in [whole, package_flags(&FRONT_ENDS)] {
-                cmd!(shell, "cargo clippy {selection...} --all-targets -- --deny warnings").run()?;
+            let (whole, on_cpu) = (everything(project)?, package_flags(&FRONT_ENDS));
+            // A test that runs only by name is not among all targets.
+            for (selection, targets) in
+                [(&whole, "--all-targets"), (&whole, "--test=clients"), (&on_cpu, "--all-targets")]
+            {
+                cmd!(shell, "cargo clippy {selection...} {targets} -- --deny warnings").run()?;
             }
         }
         Suite::Tests => {
