@@ -4,7 +4,8 @@ use anyccl_gpu::Gpu;
 use anyccl_host::Host;
 use bytemuck::Pod;
 
-use crate::{Buffer, Config, Device, Error, Group, Operation, Result, Seat, UniqueId};
+use crate::launcher::Launched;
+use crate::{Buffer, Config, Device, Error, Group, Islands, Operation, Result, Seat, UniqueId};
 
 pub(crate) enum Rank {
     Host(Arc<anyccl_host::Communicator>),
@@ -51,6 +52,14 @@ pub struct Communicator {
 }
 
 impl Communicator {
+    /// Joins the other processes that `anyccl run`, `torchrun`, `mpirun` or `srun` has started with this one, on the
+    /// device of its local rank. It may be called again, by all ranks in the same order. [`Launched`] gives more control.
+    pub fn from_env() -> Result<Self> {
+        let config = Config::from_env()?;
+        let launched = Launched::from_env(&config)?;
+        launched.join(launched.device(Device::usual_backend()?)?, &config)
+    }
+
     /// Joins the communicator that `id` names, and returns when all `ranks` have. It uses
     /// [`Config::from_env`].
     pub fn new(device: Device, id: UniqueId, rank: usize, ranks: usize) -> Result<Self> {
@@ -83,9 +92,7 @@ impl Communicator {
             let cause = format!("a communicator has 1 to {} ranks, not {}", crate::MAX_RANKS, devices.len());
             return Err(Error::InvalidArgument(cause));
         }
-        let mut network = config.network.clone();
-        network.root = None;
-        let id = UniqueId::with_network(&network)?;
+        let id = UniqueId::local()?;
         std::thread::scope(|scope| {
             let join =
                 |(rank, &device)| scope.spawn(move || Self::with_config(device, id, rank, devices.len(), config));
@@ -111,6 +118,16 @@ impl Communicator {
 
     pub fn config(&self) -> &Config {
         with_core!(self, core => core.config())
+    }
+
+    /// That of a rank's GPU, as in its [`Description`](crate::Description). `None` if it has none.
+    pub fn architecture_of(&self, rank: usize) -> Option<&str> {
+        with_core!(self, core => core.architecture_of(rank))
+    }
+
+    /// The sets of ranks that share memory.
+    pub fn islands(&self) -> &Islands {
+        with_core!(self, core => core.islands())
     }
 
     #[inline]

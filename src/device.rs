@@ -40,13 +40,16 @@ impl Device {
     /// The GPU that is current on this thread, else the first GPU, else the CPU. The setting
     /// `ANYCCL_BACKEND` narrows the choice to one backend.
     pub fn current() -> Result<Self> {
-        let current = |backend: Backend| backend.driver().ok()??.current_device();
+        let backend = Self::usual_backend()?;
+        Self::new(backend, current_ordinal(backend).unwrap_or(0) as usize)
+    }
+
+    pub(crate) fn usual_backend() -> Result<Backend> {
         let gpus = || [Backend::Cuda, Backend::Hip].into_iter();
-        let backend = Backend::requested()?
-            .or_else(|| gpus().find(|&backend| current(backend).is_some()))
+        Ok(Backend::requested()?
+            .or_else(|| gpus().find(|&backend| current_ordinal(backend).is_some()))
             .or_else(|| gpus().find(|backend| backend.driver().is_ok()))
-            .unwrap_or(Backend::Host);
-        Self::new(backend, current(backend).unwrap_or(0) as usize)
+            .unwrap_or(Backend::Host))
     }
 
     pub fn backend(self) -> Backend {
@@ -68,6 +71,10 @@ impl Device {
             warp_size: properties.warp_size,
         })
     }
+}
+
+fn current_ordinal(backend: Backend) -> Option<u32> {
+    backend.driver().ok()??.current_device()
 }
 
 impl fmt::Display for Device {

@@ -7,6 +7,7 @@ mod device;
 mod element;
 mod estimate;
 mod group;
+pub mod launcher;
 mod lower;
 mod operation;
 pub mod raw;

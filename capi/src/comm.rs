@@ -146,11 +146,12 @@ impl Comm {
     pub fn join(&self, seat: Seat, give_up: impl Fn() -> bool) -> Result<()> {
         self.update(|state| state.seat = Some(seat));
         let give_up = || self.phase() == Phase::Ended || give_up();
+        let communicator = Communicator::join(self.device, seat, &self.config, give_up)?;
         let shortcut = Shortcut(Arc::new(Live {
             handle: self.handle,
-            types: Types::of(self.device),
+            types: Types::of(&communicator),
             runs_in_background: !self.is_blocking && self.device == Device::HOST,
-            communicator: Communicator::join(self.device, seat, &self.config, give_up)?,
+            communicator,
         }));
         let unwanted = self.update(|state| match state.phase {
             Phase::Ended => Some(shortcut),

@@ -64,7 +64,7 @@ pub unsafe fn init_rank(
 
 pub unsafe fn init_all(places: *const AtomicUsize, ranks: c_int, ordinals: *const c_int) -> Result<Code> {
     group::defer(|group| {
-        let (id, ranks) = (UniqueId::new().map_err(Error::from)?, natural(ranks, "the number of devices")?);
+        let (id, ranks) = (UniqueId::local().map_err(Error::from)?, natural(ranks, "the number of devices")?);
         Seat::new(id, 0, ranks)?;
         // SAFETY: both arrays have an entry for each rank, and the second may be NULL.
         let (places, ordinals) = unsafe { (array(places, ranks, "comms")?, array(ordinals, ranks, "").ok()) };

@@ -3,28 +3,36 @@
 use std::ffi::{CStr, c_char, c_int};
 use std::mem::MaybeUninit;
 
-use anyccl::{DataType, Device};
+use anyccl::{Communicator, DataType};
 
-use crate::outcome::{Result, invalid};
+use crate::outcome::{Result, invalid, misuse};
 
 /// The version of NCCL whose ABI this is.
 pub const VERSION: c_int = 23207;
 
-/// The data types, by their numbers.
-pub struct Types([DataType; 12]);
+/// The data types, by their numbers. `None` where the ranks mean different formats.
+pub struct Types([Option<DataType>; 12]);
 
 impl Types {
     /// On gfx942 and its forerunners, RCCL's 8-bit floats are those of the hardware.
-    pub fn of(device: Device) -> Self {
+    pub fn of(communicator: &Communicator) -> Self {
         use DataType::*;
-        let is_fnuz = device.description().is_some_and(|gpu| gpu.architecture.starts_with("gfx94"));
-        let [e4m3, e5m2] = if is_fnuz { [E4M3Fnuz, E5M2Fnuz] } else { [E4M3, E5M2] };
-        Self([I8, U8, I32, U32, I64, U64, F16, F32, F64, Bf16, e4m3, e5m2])
+        let is_fnuz = |rank| communicator.architecture_of(rank).is_some_and(|name| name.starts_with("gfx94"));
+        let [e4m3, e5m2] = if is_fnuz(0) { [E4M3Fnuz, E5M2Fnuz] } else { [E4M3, E5M2] };
+        let ranks_agree = (1..communicator.ranks()).all(|rank| is_fnuz(rank) == is_fnuz(0));
+        let types = [I8, U8, I32, U32, I64, U64, F16, F32, F64, Bf16, e4m3, e5m2];
+        Self(types.map(|it| Some(it).filter(|_| ranks_agree || (it != e4m3 && it != e5m2))))
     }
 
     #[inline(always)]
     pub fn get(&self, number: c_int) -> Result<DataType> {
-        self.0.get(number as usize).copied().ok_or_else(move || invalid(format_args!("there is no data type {number}")))
+        match self.0.get(number as usize) {
+            Some(&Some(data_type)) => Ok(data_type),
+            Some(None) => Err(misuse(
+                "8-bit floats are FNUZ on this communicator's gfx942 ranks and OCP on the others; use a wider type",
+            )),
+            None => Err(invalid(format_args!("there is no data type {number}"))),
+        }
     }
 }
 

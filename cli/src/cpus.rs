@@ -7,7 +7,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 pub fn bind(index: usize, threads: usize) -> Result<bool> {
     let allowed = sched_getaffinity(None)?;
     let cpus: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect();
-    if cpus.len() < threads {
+    if cpus.len() < threads.max(index + 1) {
         return Ok(false);
     }
     let mut own = CpuSet::new();

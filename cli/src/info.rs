@@ -144,7 +144,11 @@ fn describe_device(device: Device) -> DeviceReport {
     DeviceReport { ordinal: device.ordinal(), name: device_name(device), gpu }
 }
 
-pub fn device_name(device: Device) -> String {
+pub fn device_label(device: Device) -> String {
+    format!("{device} ({})", device_name(device))
+}
+
+fn device_name(device: Device) -> String {
     let cpus = || std::thread::available_parallelism().map_or(1, usize::from);
     device.description().map_or_else(|| format!("CPU, {} usable", cpus()), |gpu| gpu.name)
 }

@@ -28,7 +28,7 @@ enum Command {
     Bench(bench::Command),
     /// Test every collective, algorithm and protocol on this machine
     Check(check::Options),
-    /// Run a program with anyccl swapped in
+    /// Run a program as several ranks, or with anyccl swapped in
     Run(run::Options),
     /// Run the ranks that standard input describes
     #[command(hide = true)]

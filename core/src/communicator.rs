@@ -5,7 +5,9 @@ use crate::device::{Control, Device, Executor, Located, Row, Task, Work};
 use crate::network::Network;
 use crate::planner::{self, Planner};
 use crate::registry::Registry;
-use crate::{Call, Collective, Config, Error, Footprint, Registration, Result, Roster, Scalar, Team, UniqueId, setup};
+use crate::{
+    Call, Collective, Config, Error, Footprint, Islands, Registration, Result, Roster, Scalar, Team, UniqueId, setup,
+};
 
 pub(crate) struct State<E> {
     pub executor: E,
@@ -119,6 +121,14 @@ impl<D: Device> Communicator<D> {
 
     pub fn config(&self) -> &Config {
         self.registry.peers.team.config()
+    }
+
+    pub fn islands(&self) -> &Islands {
+        &self.registry.peers.team.islands
+    }
+
+    pub fn architecture_of(&self, rank: usize) -> Option<&str> {
+        self.registry.peers.team.members.get(rank)?.card.architecture.as_deref()
     }
 
     /// Finds the mistakes in a call without making it.

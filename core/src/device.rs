@@ -98,6 +98,8 @@ pub trait Mapping: Send + Sync {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Card {
     pub backend: String,
+    /// `None` for the CPU.
+    pub architecture: Option<String>,
     /// Equal for ranks that share a GPU.
     pub identity: [u8; 16],
     /// The numbers of the CPUs that the rank may run on, or of the GPU's multiprocessors, as a bit set.

@@ -25,6 +25,16 @@ impl UniqueId {
         }))
     }
 
+    /// A new id for ranks that are all on this machine. It opens no port to others, and ignores `NCCL_COMM_ID`.
+    pub fn local() -> Result<Self> {
+        Self::with_network(&Network { interfaces: "=lo".parse().ok(), ..Network::default() })
+    }
+
+    /// The same on all ranks, and safe to show.
+    pub fn name(&self) -> u128 {
+        self.0.name()
+    }
+
     pub fn to_bytes(&self) -> [u8; Self::BYTES] {
         self.0.to_bytes()
     }

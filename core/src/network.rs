@@ -96,12 +96,15 @@ pub struct Endpoint {
     /// Without brackets. An IPv6 address may end in `%` and an interface.
     pub host: String,
     pub port: u16,
+    /// After a slash. It keeps apart jobs that may have the same port.
+    pub job: Option<String>,
 }
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { host, port } = self;
-        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+        let Self { host, port, job } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }?;
+        job.iter().try_for_each(|job| write!(f, "/{job}"))
     }
 }
 
@@ -110,12 +113,13 @@ impl FromStr for Endpoint {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let parse = || {
-            let (host, port) = text.rsplit_once(':')?;
+            let (place, job) = text.split_once('/').map_or((text, None), |(place, job)| (place, Some(job.into())));
+            let (host, port) = place.rsplit_once(':')?;
             let host = match host.strip_prefix('[') {
                 Some(rest) => rest.strip_suffix(']').filter(|host| is_ipv6(host))?,
                 None => Some(host).filter(|host| is_name(host))?,
             };
-            Some(Self { host: host.into(), port: port.parse().ok().filter(|&port| port != 0)? })
+            Some(Self { host: host.into(), port: port.parse().ok().filter(|&port| port != 0)?, job })
         };
         parse().ok_or_else(|| format!("{text:?} is neither HOST:PORT nor [IPV6]:PORT"))
     }
@@ -194,8 +198,9 @@ mod tests {
     #[test]
     fn an_endpoint_is_a_host_and_a_port() {
         for (text, host) in [("node-1:29500", "node-1"), ("[::1]:29500", "::1"), ("[fe80::1%lo]:29500", "fe80::1%lo")] {
-            assert_eq!(text.parse(), Ok(Endpoint { host: host.into(), port: 29500 }));
+            assert_eq!(text.parse(), Ok(Endpoint { host: host.into(), port: 29500, job: None }));
         }
+        assert_eq!("[::1]:5/job".parse::<Endpoint>().unwrap().to_string(), "[::1]:5/job");
         for text in ["node-1", ":1", "node-1:0", "node-1:65536", "::1:5", "[node]:5", "tcp://node:5"] {
             assert!(text.parse::<Endpoint>().is_err(), "{text}");
         }

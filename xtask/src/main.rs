@@ -11,6 +11,7 @@ mod dist;
 mod elf;
 mod install;
 mod kernels;
+mod launchers;
 mod machine_code;
 mod peers;
 mod project;
@@ -20,10 +21,13 @@ mod tools;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Runs every check and test, first installing the tools that they need.
+    /// Runs every check and test but `torchrun` and `rdma`, first installing the tools that they need.
     Test {
         /// Only these suites.
         suites: Vec<test::Suite>,
+        /// Short for the suite `rdma`.
+        #[arg(long)]
+        rdma: bool,
     },
     /// Leaves the .ptx and .hsaco files in target/kernels.
     Kernels,
@@ -48,7 +52,10 @@ fn main() -> Result<()> {
     let task = Task::parse();
     let project = project::Project::open()?;
     let written = match task {
-        Task::Test { suites } => return test::run(&project, &suites),
+        Task::Test { mut suites, rdma } => {
+            suites.extend(rdma.then_some(test::Suite::Rdma));
+            return test::run(&project, &suites);
+        }
         Task::Compare(options) => return compare::run(&project, &options),
         Task::Kernels => kernels::export(&project)?,
         Task::Dist(Backends { host_only }) => dist::build(&project, host_only)?,

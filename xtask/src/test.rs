@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use xshell::cmd;
 
 use crate::project::{Project, gpu_features, package_flags};
-use crate::{clients, install, machine_code, tools};
+use crate::{clients, install, launchers, machine_code, tools};
 
 /// The packages whose backends are features.
 const FRONT_ENDS: [&str; 4] = ["anyccl", "anyccl-cli", "anyccl-capi", "anyccl-conformance"];
@@ -20,15 +20,22 @@ pub enum Suite {
     Clients,
     Install,
     MachineCode,
+    /// Open MPI's and MPICH's mpirun.
+    Launchers,
+    /// Only by name: it needs PyTorch's torchrun on the PATH.
+    Torchrun,
+    /// Only by name: the pipes over verbs, on soft RoCE in QEMU.
+    Rdma,
 }
 
 pub fn run(project: &Project, chosen: &[Suite]) -> Result<()> {
-    let suites = if chosen.is_empty() { Suite::value_variants() } else { chosen };
+    let usual = Suite::value_variants().iter().copied().filter(|it| !matches!(it, Suite::Torchrun | Suite::Rdma));
+    let suites = if chosen.is_empty() { usual.collect() } else { chosen.to_vec() };
     let timed = |suite| {
         let start = Instant::now();
         (suite, run_suite(project, suite), start.elapsed().as_secs())
     };
-    let outcomes: Vec<_> = suites.iter().copied().map(timed).collect();
+    let outcomes: Vec<_> = suites.into_iter().map(timed).collect();
     for (suite, outcome, seconds) in &outcomes {
         match outcome {
             Ok(()) => println!("{suite:?}: ok ({seconds} s)"),
@@ -63,11 +70,18 @@ fn run_suite(project: &Project, suite: Suite) -> Result<()> {
         }
         Suite::Tests => {
             let selection = everything(project)?;
+            tools::install(project, &[tools::LIBFABRIC, tools::IPROUTE])?;
             cmd!(shell, "cargo test {selection...} --no-fail-fast").run()?;
         }
         Suite::Clients => clients::test(project, &everything(project)?)?,
         Suite::Install => install::test(project)?,
         Suite::MachineCode => machine_code::check(project)?,
+        Suite::Launchers => launchers::test_mpi(project)?,
+        Suite::Torchrun => launchers::test_torchrun(project)?,
+        Suite::Rdma => {
+            tools::install(project, &[tools::LIBFABRIC, tools::IPROUTE, tools::BUSYBOX, tools::VERBS, tools::QEMU])?;
+            cmd!(shell, "transport/rdma/run").run()?;
+        }
     }
     Ok(())
 }

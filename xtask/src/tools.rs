@@ -18,6 +18,11 @@ pub const CLANG_FORMAT: Package = Package("clang-format-22", &["clang-format-22"
 pub const PKG_CONFIG: Package = Package("pkgconf", &["pkg-config", "--version"]);
 pub const HOST_CXX: Package = Package("g++", &["g++", "--version"]);
 pub const HIP: Package = Package("libamdhip64-dev", &["test", "-f", "/usr/include/hip/hip_runtime_api.h"]);
+pub const LIBFABRIC: Package = Package("libfabric-dev", &["test", "-f", "/usr/include/rdma/fabric.h"]);
+pub const IPROUTE: Package = Package("iproute2", &["sh", "-c", "PATH=$PATH:/usr/sbin:/sbin ip -V"]);
+pub const BUSYBOX: Package = Package("busybox-static", &["test", "-d", "/usr/share/doc/busybox-static"]);
+pub const VERBS: Package = Package("ibverbs-providers", &["test", "-f", "/etc/libibverbs.d/rxe.driver"]);
+pub const QEMU: Package = Package("qemu-system-x86", &["qemu-system-x86_64", "--version"]);
 
 pub fn install(project: &Project, packages: &[Package]) -> Result<()> {
     let shell = &project.shell;

@@ -18,6 +18,7 @@ impl Device for Gpu {
         let word = |word: u32| u64::MAX >> (64 - (count - 64 * word).min(64));
         Card {
             backend: self.driver().name().into(),
+            architecture: Some(self.properties().architecture.clone()),
             identity: self.properties().uuid,
             processors: (0..count.div_ceil(64)).map(word).collect(),
         }

@@ -19,7 +19,12 @@ impl Device for Host {
     fn card(&self) -> Card {
         let allowed = sched_getaffinity(None).unwrap_or_default();
         let word = |word: usize| (0..64).map(|bit| u64::from(allowed.is_set(64 * word + bit)) << bit).sum();
-        Card { backend: "host".into(), identity: [0; 16], processors: (0..CpuSet::MAX_CPU / 64).map(word).collect() }
+        Card {
+            backend: "host".into(),
+            architecture: None,
+            identity: [0; 16],
+            processors: (0..CpuSet::MAX_CPU / 64).map(word).collect(),
+        }
     }
 
     fn placements(&self) -> &'static [Placement] {

@@ -15,10 +15,13 @@ fn sources() -> Result<Vec<PathBuf>> {
     Ok(files.filter(|file| file.extension() == Some("c".as_ref())).collect())
 }
 
+/// The program that holds all scenarios.
+pub fn build(library: &str, name: &str) -> Result<PathBuf> {
+    link(compiler(Language::C, &source("include")).arg("-rdynamic").args(sources()?), library, name)
+}
+
 fn scenario(name: &str) -> Result<Command> {
-    static PROGRAM: LazyLock<Result<PathBuf>> = LazyLock::new(|| {
-        link(compiler(Language::C, &source("include")).arg("-rdynamic").args(sources()?), "libnccl.so", "scenarios")
-    });
+    static PROGRAM: LazyLock<Result<PathBuf>> = LazyLock::new(|| build("libnccl.so", "scenarios"));
     let mut command = on_cpu(PROGRAM.as_ref().map_err(|error| anyhow!("{error:#}"))?);
     command.arg(name);
     Ok(command)
@@ -72,6 +75,8 @@ scenarios! {
     configs_of_every_version: cpu,
     one_thread_joins_several_ranks: cpu gpus,
     split: cpu gpus,
+    every_rank_makes_the_id_of_nccl_comm_id: cpu,
+    init_all_ignores_nccl_comm_id: cpu,
     non_blocking: cpu gpus,
     abort_ends_a_pending_init: cpu,
     options: cpu gpus,
@@ -100,7 +105,7 @@ fn none_is_left_out() -> Result<()> {
     for file in sources()? {
         for after in fs::read_to_string(file)?.split("SCENARIO(").skip(1) {
             let name = after.split(')').next().unwrap();
-            assert!(NAMES.contains(&name), "{name} is not run");
+            assert!(NAMES.contains(&name) || name == crate::cluster::SCENARIO, "{name} is not run");
         }
     }
     Ok(())

@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use crate::cpus;
 use crate::harness::filled;
-use crate::info::device_name;
+use crate::info::device_label;
 use crate::names::{at_least, one_of, size};
 
 /// Each figure is the best of this many runs.
@@ -64,7 +64,7 @@ impl Ceiling {
 pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
     let device = Device::new(options.backend, 0)?;
     let ceilings = if device == Device::HOST { on_cpu(options) } else { on_gpu(device, options) }?;
-    let device = format!("{device} ({})", device_name(device));
+    let device = device_label(device);
     if options.json {
         return Ok(writeln!(out, "{}", serde_json::json!({ "device": device, "ceilings": ceilings }))?);
     }

@@ -11,9 +11,9 @@ pub struct Ranks {
     /// Where the ranks compute, repeated as needed: cuda,host,host. Rank r uses GPU r modulo the number of GPUs
     #[arg(long, default_value = "host", value_delimiter = ',', value_parser = one_of(Backend::ALL))]
     backend: Vec<Backend>,
-    /// How many ranks take part
-    #[arg(long, default_value = "2", value_parser = rank_count())]
-    ranks: usize,
+    /// How many ranks to start [default: 2, or under a launcher none: each of its processes is a rank]
+    #[arg(long, value_parser = rank_count())]
+    ranks: Option<usize>,
     /// Put all ranks in one process: a thread each on the CPU, one thread for all on GPUs
     #[arg(long)]
     threads: bool,
@@ -38,13 +38,18 @@ pub struct Ranks {
 }
 
 impl Ranks {
+    /// A shell that a launcher has started can still run ranks of its own, by saying how.
+    pub fn leaves_them_to_a_launcher(&self) -> bool {
+        self.ranks.is_none() && !self.threads
+    }
+
     pub fn team(&self) -> Result<Team> {
         let mut config = Config::from_env()?;
         config.algorithms = self.algorithm.map_or(config.algorithms, Into::into);
         config.protocols = self.protocol.map_or(config.protocols, Into::into);
         config.zero_copy = self.zero_copy;
         let registered = if self.memalloc { Registered::All } else { Registered::None };
-        let team = if self.threads { Team::threads } else { Team::processes }(self.backend[0], self.ranks);
+        let team = if self.threads { Team::threads } else { Team::processes }(self.backend[0], self.ranks.unwrap_or(2));
         let backends = Backends::new(&self.backend);
         Ok(Team { backends, registered, hosts: self.hosts.clone(), bound: !self.unbound, config, ..team })
     }

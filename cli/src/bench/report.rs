@@ -7,7 +7,6 @@ use anyhow::Result;
 use serde::Serialize;
 
 use crate::harness::{Finding, Team, Timing};
-use crate::info::device_name;
 use crate::names::{by_name, nccl_name};
 use crate::reference::Collective;
 
@@ -49,18 +48,15 @@ struct Measurement {
 }
 
 impl Report {
-    pub fn new(collective: Collective, team: &Team) -> Result<Self> {
-        let devices = (0..team.ranks).map(|rank| team.device(rank));
-        let devices =
-            devices.map(|device| device.map(|it| format!("{it} ({})", device_name(it)))).collect::<Result<_>>()?;
-        Ok(Self {
+    pub fn new(collective: Collective, team: &Team, devices: Vec<String>) -> Self {
+        Self {
             collective,
             backend: team.backends.to_string(),
             ranks: team.ranks,
             setup: team.to_string(),
             devices,
             results: Vec::new(),
-        })
+        }
     }
 
     /// `halves` are the ranks' findings out of place and, if there are any, in place.

@@ -1,14 +1,16 @@
 //! `anyccl bench all_reduce` and its like: a subcommand for each collective.
 
-use std::io::Write;
+use std::io::{self, Write};
 
+use anyccl::launcher::Launched;
 use anyhow::{Result, bail};
 use clap::error::ErrorKind;
 use clap::{ArgMatches, Args, Command, FromArgMatches, Subcommand};
 
 use super::options::Options;
 use super::report::Report;
-use crate::harness::{Job, Launcher, Task};
+use crate::harness::{Finding, Job, Launcher, Member, Task, Team, Timing};
+use crate::info::device_label;
 use crate::reference::Collective;
 
 pub struct Sweep {
@@ -18,15 +20,36 @@ pub struct Sweep {
 
 impl Sweep {
     pub fn run(&self, out: &mut impl Write) -> Result<()> {
+        let (ranks, team) = (&self.options.ranks, self.options.ranks.team()?);
+        let launched = if ranks.leaves_them_to_a_launcher() { Launched::find(&team.config)? } else { None };
+        let Some(launched) = launched else {
+            let devices = (0..team.ranks).map(|rank| team.device(rank).map(device_label)).collect::<Result<_>>()?;
+            return self.tabulate(&team, devices, out, |timings, on_findings| {
+                let job = Job { team: team.clone(), task: Task::Time(timings) };
+                super::run_job(&Launcher::of_this_program(None)?, &job, on_findings)
+            });
+        };
+        let member = Member::join(team, &launched)?;
+        let (team, devices) = (member.team.clone(), member.devices.clone());
+        let mut out: &mut dyn Write = if launched.rank == 0 { out } else { &mut io::sink() };
+        self.tabulate(&team, devices, &mut out, |timings, on_findings| member.time(&timings, on_findings))
+    }
+
+    /// `measure` hands over all ranks' findings on each timing in turn.
+    fn tabulate(
+        &self,
+        team: &Team,
+        devices: Vec<String>,
+        out: &mut impl Write,
+        measure: impl FnOnce(Vec<Timing>, &mut dyn FnMut(Vec<Finding>) -> Result<()>) -> Result<()>,
+    ) -> Result<()> {
         let Self { collective, options } = self;
-        let team = options.ranks.team()?;
-        let (timings, mut report) = (options.timings(*collective, &team)?, Report::new(*collective, &team)?);
+        let (timings, mut report) = (options.timings(*collective, team)?, Report::new(*collective, team, devices));
         if !options.json {
             report.write_head(out)?;
         }
-        let job = Job { team, task: Task::Time(timings.concat()) };
         let (mut rows, mut halves, mut first_mistake) = (timings.iter().peekable(), Vec::new(), None);
-        super::run_job(&Launcher::of_this_program(None)?, &job, |findings| {
+        measure(timings.concat(), &mut |findings| {
             first_mistake = first_mistake.take().or_else(|| findings.iter().find_map(|it| it.first_mistake.clone()));
             halves.push(findings);
             if let Some(timings) = rows.next_if(|timings| timings.len() == halves.len()) {

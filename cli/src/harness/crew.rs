@@ -23,9 +23,15 @@ impl<'a> Crew<'a> {
             let threads = ranks.iter().zip(&devices).map(|seat| scope.spawn(move || join(seat))).collect_vec();
             threads.into_iter().map(|thread| thread.join().expect("joining does not panic")).try_collect()
         })?;
-        let distinct = devices.into_iter().unique_by(|device| (device.backend(), device.ordinal()));
+        Self::of(team, communicators)
+    }
+
+    pub fn of(team: &'a Team, communicators: Vec<Communicator>) -> Result<Self> {
+        let distinct =
+            communicators.iter().map(Communicator::device).unique_by(|device| (device.backend(), device.ordinal()));
         let gpus = distinct.filter(|device| device.description().is_some());
-        Ok(Self { team, communicators, streams: gpus.map(Stream::new).try_collect()? })
+        let streams = gpus.map(Stream::new).try_collect()?;
+        Ok(Self { team, communicators, streams })
     }
 
     /// Puts the calls of each rank with that rank and its stream.

@@ -48,7 +48,7 @@ impl Launcher {
     }
 
     pub(crate) fn run(&self, job: &Job, on_event: impl FnMut(Event) -> Result<()>) -> Result<()> {
-        let (id, (sender, receiver)) = (UniqueId::new()?, mpsc::channel());
+        let (id, (sender, receiver)) = (UniqueId::local()?, mpsc::channel());
         let start = |(number, ranks)| self.start(job, id, ranks, number, sender.clone());
         let mut workers: Vec<_> = job.team.ranks_by_process().enumerate().map(start).try_collect()?;
         drop(sender);

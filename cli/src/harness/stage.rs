@@ -2,6 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use anyccl::Communicator;
 use anyccl::raw::Call;
 use anyhow::Result;
 use itertools::Itertools;
@@ -21,6 +22,7 @@ const FILLER: u8 = 0xa5;
 /// The memory of a crew's ranks.
 pub struct Stage<'a> {
     team: &'a Team,
+    communicators: &'a [Communicator],
     seats: Vec<Seat>,
 }
 
@@ -70,7 +72,7 @@ impl Place {
 
 impl<'a> Stage<'a> {
     /// With room for any one of `sets`.
-    pub fn new<'t>(crew: &Crew<'a>, sets: impl Iterator<Item = &'t [Trial]> + Clone) -> Result<Self> {
+    pub fn new<'t>(crew: &'a Crew, sets: impl Iterator<Item = &'t [Trial]> + Clone) -> Result<Self> {
         let mut seats = Vec::new();
         for communicator in &crew.communicators {
             let rank = communicator.rank();
@@ -79,7 +81,7 @@ impl<'a> Stage<'a> {
             let arena = || Arena::new(communicator, size, crew.team.registers(rank));
             seats.push(Seat { rank, inputs: arena()?, outputs: arena()? });
         }
-        Ok(Self { team: crew.team, seats })
+        Ok(Self { team: crew.team, communicators: &crew.communicators, seats })
     }
 
     /// For each trial, each rank's calls. Out of place, a buffer that has no elements is NULL.
@@ -135,12 +137,12 @@ impl<'a> Stage<'a> {
 
     /// Adds to each rank's finding.
     pub fn inspect(&self, trials: &[Trial], findings: &mut [Finding]) -> Result<()> {
-        let Team { ranks, ref config, .. } = *self.team;
-        for (seat, finding) in self.seats.iter().zip_eq(findings) {
+        let ranks = self.team.ranks;
+        for ((seat, communicator), finding) in self.seats.iter().zip(self.communicators).zip_eq(findings) {
             for (trial, place) in places(trials, seat.rank, ranks) {
                 let read = |arena: &Arena, at: usize, bytes| arena.read(at - GUARD_BYTES, bytes + 2 * GUARD_BYTES);
                 let (extent, image) = (place.extent, read(&seat.outputs, place.output, place.output_bytes(trial))?);
-                let mut expected = trial.output(seat.rank, ranks, config).unwrap_or_else(|| {
+                let mut expected = trial.output(communicator).unwrap_or_else(|| {
                     let output = &image[GUARD_BYTES + extent.output_start..][..extent.output];
                     if trial.collective == Collective::AllReduce {
                         finding.digest = digest(finding.digest, output);

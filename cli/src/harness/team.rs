@@ -74,7 +74,9 @@ pub struct Team {
 
 impl Team {
     pub fn processes(backend: Backend, ranks: usize) -> Self {
-        let config = Config::default();
+        let mut config = Config::default();
+        // All its ranks are on this machine.
+        config.network.interfaces = "=lo".parse().ok();
         Self {
             backends: Backends::new(&[backend]),
             ranks,

@@ -21,7 +21,11 @@ pub struct Timing {
     pub replays: usize,
 }
 
-pub(super) fn perform(crew: &Crew, timings: &[Timing], report: impl Fn(Vec<Finding>) -> Result<()>) -> Result<()> {
+pub(super) fn perform(
+    crew: &Crew,
+    timings: &[Timing],
+    mut report: impl FnMut(Vec<Finding>) -> Result<()>,
+) -> Result<()> {
     let mut stage = Stage::new(crew, timings.iter().map(|timing| slice::from_ref(&timing.trial)))?;
     timings.iter().try_for_each(|timing| report(measure(crew, &mut stage, timing)?))
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use anyccl::{Algorithm, Allowed, Config, DataType, Op};
+use anyccl::{Algorithm, Allowed, Communicator, DataType, Op};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -63,12 +63,15 @@ enum Rounding {
 }
 
 impl Rounding {
-    fn of(collective: Collective, config: &Config) -> Self {
+    fn of(collective: Collective, communicator: &Communicator) -> Self {
+        let config = communicator.config();
+        let unasked = if communicator.islands().is_one() { Self::Once } else { Self::Either };
         match forced(config.algorithms) {
-            _ if config.reproducible || config.algorithms == Allowed::default() => Self::Once,
+            _ if config.reproducible => Self::Once,
+            _ if config.algorithms == Allowed::default() => unasked,
+            Some(algorithm) if !collective.has(algorithm) => unasked,
             Some(Algorithm::OneShot | Algorithm::TwoShot) => Self::Once,
-            Some(algorithm) if collective.has(algorithm) => Self::AtEveryHop,
-            Some(_) => Self::Once,
+            Some(_) => Self::AtEveryHop,
             None => Self::Either,
         }
     }
@@ -109,8 +112,9 @@ impl Trial {
     }
 
     /// `None` where the algorithm's order decides how the result is rounded.
-    pub fn output(&self, rank: usize, ranks: usize, config: &Config) -> Option<Vec<u8>> {
-        let (rounding, mut bytes) = (Rounding::of(self.collective, config), Vec::new());
+    pub fn output(&self, communicator: &Communicator) -> Option<Vec<u8>> {
+        let (rank, ranks) = (communicator.rank(), communicator.ranks());
+        let (rounding, mut bytes) = (Rounding::of(self.collective, communicator), Vec::new());
         for source in self.sources(rank, ranks) {
             let (count, block) = (self.count_of(source, ranks), source.block);
             match source.rank {

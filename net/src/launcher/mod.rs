@@ -28,18 +28,25 @@ impl Placement {
     }
 
     pub fn from_variables(lookup: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
+        Self::find(lookup)?.ok_or_else(|| {
+            Error::Invalid(
+                "no launcher has started this process; use anyccl run, torchrun, mpirun or srun, or set ANYCCL_RANK, \
+                 ANYCCL_RANKS and NCCL_COMM_ID"
+                    .into(),
+            )
+        })
+    }
+
+    /// `None` if no launcher has started this process.
+    pub fn find(lookup: &dyn Fn(&str) -> Option<String>) -> Result<Option<Self>> {
         let variables = Variables(lookup);
         // A launcher passes on the variables of one that has started it, so the innermost comes first.
         for launcher in [anyccl, torchrun, mpi::open_mpi, mpi::hydra, slurm::srun, mpi::pmi] {
             if let Some(launch) = launcher(&variables)? {
-                return launch.place(&variables);
+                return launch.place(&variables).map(Some);
             }
         }
-        Err(Error::Invalid(
-            "no launcher has started this process; use anyccl run, torchrun, mpirun or srun, or set ANYCCL_RANK, \
-             ANYCCL_RANKS and NCCL_COMM_ID"
-                .into(),
-        ))
+        Ok(None)
     }
 }
 

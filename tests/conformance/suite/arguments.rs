@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyccl::raw::{Call, Collective, Shape};
-use anyccl::{Algorithm, Buffer, Communicator, Config, DataType, Device, Op, Operation, UniqueId};
+use anyccl::{Algorithm, Buffer, Communicator, DataType, Device, Op, Operation, UniqueId};
 use anyhow::Result;
 
 use crate::platform::Platform;
@@ -13,7 +13,7 @@ run_on!([cpu, gpus]: bad_ranks, ranks_that_disagree_on_settings, bad_buffers, ba
 run_on!([gpus]: memory_of_the_wrong_kind);
 
 fn bad_ranks(platform: Platform) -> Result<()> {
-    let mut config = Config::default();
+    let mut config = loopback();
     config.init_timeout = Duration::from_millis(50);
     let join = |rank, ranks| Communicator::with_config(platform.device(0), UniqueId::new()?, rank, ranks, &config);
     fails_with(join(2, 2), "rank 2 is not among the 2 ranks");
@@ -28,7 +28,7 @@ fn bad_ranks(platform: Platform) -> Result<()> {
 fn ranks_that_disagree_on_settings(platform: Platform) -> Result<()> {
     let id = UniqueId::new()?;
     let outcomes = side_by_side([None, Some(Algorithm::Ring)].into_iter().enumerate(), |(rank, algorithm)| {
-        let mut config = Config::default();
+        let mut config = loopback();
         config.algorithms = algorithm.into();
         Communicator::with_config(platform.device(rank), id, rank, 2, &config)
     });
@@ -43,7 +43,7 @@ fn submit(rank: &Communicator, count: usize, input: usize, output: usize) -> any
 }
 
 fn bad_buffers(platform: Platform) -> Result<()> {
-    let ranks = pair(platform, &Config::default())?;
+    let ranks = pair(platform, &loopback())?;
     let (rank, buffer) = (&ranks[0], filled(&ranks[0], 5, 64)?);
     let at = buffer.address();
     fails_with(submit(rank, 8, 0, at), "input buffer is NULL");
@@ -69,7 +69,7 @@ fn bad_allocations(platform: Platform) -> Result<()> {
 }
 
 fn memory_of_the_wrong_kind(platform: Platform) -> Result<()> {
-    let ranks = pair(platform, &Config::default())?;
+    let ranks = pair(platform, &loopback())?;
     let (rank, mut buffer) = (&ranks[0], filled(&ranks[0], 5, 64)?);
     fails_with(rank.run(Operation::all_reduce(&[1; 64], &mut buffer, Op::Sum)), "host memory that GPU 0 cannot reach");
     fails_with(submit(rank, 1 << 20, buffer.address(), buffer.address()), "its allocation ends");

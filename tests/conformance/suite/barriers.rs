@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
 use anyccl::raw::Collective;
-use anyccl::{Algorithm, Config, Operation};
+use anyccl::{Algorithm, Operation};
 use anyhow::Result;
 
 use crate::platform::Platform;
@@ -15,7 +15,7 @@ run_on!([cpu, gpus]: no_rank_passes_early);
 fn no_rank_passes_early(platform: Platform) -> Result<()> {
     let ranks = if platform.is_cpu() { 5 } else { 3 };
     for &algorithm in Algorithm::of(Collective::Barrier) {
-        let (mut config, arrivals) = (Config::default(), AtomicUsize::new(0));
+        let (mut config, arrivals) = (loopback(), AtomicUsize::new(0));
         config.algorithms = algorithm.into();
         on_each(&communicators(platform, ranks, &config)?, |rank| {
             for latecomer in 0..ranks {

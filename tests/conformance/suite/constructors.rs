@@ -1,6 +1,6 @@
 //! The safe API's operations, and the lengths that they ask for.
 
-use anyccl::{Buffer, Config, DataType, Error, Op, Operation};
+use anyccl::{Buffer, DataType, Error, Op, Operation};
 use anyccl_cli::reference::{Operator, Trial};
 use anyhow::Result;
 use itertools::{Itertools, iproduct};
@@ -13,7 +13,7 @@ run_on!([cpu, gpus]: each_matches_the_reference, uneven_counts_may_be_zero, mist
 /// A buffer that a rank does not use is empty.
 fn each_matches_the_reference(platform: Platform) -> Result<()> {
     for ranks in [1, 3] {
-        let ranks = communicators(platform, ranks, &Config::default())?;
+        let ranks = communicators(platform, ranks, &loopback())?;
         let operators = [Operator::Max, Operator::MulSum, Operator::DeviceMulSum];
         for (count, operator) in [0, 1, 101].into_iter().zip(operators).chain([(5, Operator::Avg)]) {
             let trials = of_counts(DataType::I32, &[count]).flat_map(in_place_and_not).collect_vec();
@@ -25,7 +25,7 @@ fn each_matches_the_reference(platform: Platform) -> Result<()> {
 
 /// Ungrouped, with a thread for each rank.
 fn uneven_counts_may_be_zero(platform: Platform) -> Result<()> {
-    on_each(&communicators(platform, 3, &Config::default())?, |rank| {
+    on_each(&communicators(platform, 3, &loopback())?, |rank| {
         let (own, device) = (rank.rank(), rank.device());
         let (counts, value) = ([2, 0, 1], own as i32 + 1);
         let mut gathered = filled(rank, 0, 3)?;
@@ -52,7 +52,7 @@ fn assert_refused(outcome: anyccl::Result<()>, words: &str) {
 }
 
 fn mistakes_are_named(platform: Platform) -> Result<()> {
-    let ranks = pair(platform, &Config::default())?;
+    let ranks = pair(platform, &loopback())?;
     let (rank, four) = (&ranks[0], &filled(&ranks[0], 1, 4)?);
     let (mut five, mut eight) = (filled(rank, 2, 5)?, filled(rank, 2, 8)?);
     macro_rules! refused {

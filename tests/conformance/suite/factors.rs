@@ -1,6 +1,6 @@
 //! When a pre-multiplied sum reads a factor that is in memory.
 
-use anyccl::{Config, DataType, Op, Operation, Stream};
+use anyccl::{DataType, Op, Operation, Stream};
 use anyccl_cli::harness::{Launch, Team};
 use anyccl_cli::reference::{Operator, Trial, Values};
 use anyhow::Result;
@@ -13,7 +13,7 @@ run_on!([cpu, gpus]: it_is_read_when_the_call_runs);
 run_on!([gpus]: it_is_read_at_every_replay);
 
 fn it_is_read_when_the_call_runs(platform: Platform) -> Result<()> {
-    let [early, late] = pair(platform, &Config::default())?;
+    let [early, late] = pair(platform, &loopback())?;
     let (mut factor, mut data, mut other) = (filled(&early, 1, 1)?, filled(&early, 10, 500)?, filled(&late, 1, 500)?);
     let mut addend = filled(&late, 4, 1)?;
     Stream::new(early.device())?.scope(|queue| {

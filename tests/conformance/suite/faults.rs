@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use anyccl::{Buffer, Communicator, Config, Error, Op, Operation};
+use anyccl::{Buffer, Communicator, Error, Op, Operation};
 use anyhow::Result;
 
 use crate::platform::Platform;
@@ -37,7 +37,7 @@ fn abort_from_another_thread(platform: Platform) -> Result<()> {
 }
 
 fn a_peer_aborts(platform: Platform) -> Result<()> {
-    let [rank, peer] = pair(platform, &Config::default())?;
+    let [rank, peer] = pair(platform, &loopback())?;
     let outcome = waiting_call(&rank, || peer.abort())?;
     assert!(matches!(outcome, Err(Error::PeerAborted { rank: 1 } | Error::PeerDeparted { rank: 1 })), "{outcome:?}");
     Ok(())
@@ -90,7 +90,7 @@ fn all_see_a_mismatch(ranks: &[Communicator], call: impl Fn(&Communicator) -> an
 
 fn counts_differ(platform: Platform) -> Result<()> {
     // Left to the library, the second pair of counts leads to different algorithms and protocols.
-    let cases = all_reduce_configs().map(|config| (config, [100, 101])).chain([(Config::default(), [1, 200_000])]);
+    let cases = all_reduce_configs().map(|config| (config, [100, 101])).chain([(loopback(), [1, 200_000])]);
     for (config, counts) in cases {
         let ranks = pair(platform, &config)?;
         all_see_a_mismatch(&ranks, |rank| rank.run(sum(&mut Buffer::zeroed(rank.device(), counts[rank.rank()])?)));
@@ -99,23 +99,23 @@ fn counts_differ(platform: Platform) -> Result<()> {
 }
 
 fn types_or_operations_differ(platform: Platform) -> Result<()> {
-    all_see_a_mismatch(&pair(platform, &Config::default())?, |rank| match rank.rank() {
+    all_see_a_mismatch(&pair(platform, &loopback())?, |rank| match rank.rank() {
         0 => rank.run(Operation::all_reduce_in_place(&mut rank.buffer::<f32>(2)?, Op::Sum)),
         _ => rank.run(Operation::all_reduce_in_place(&mut rank.buffer::<i32>(2)?, Op::Sum)),
     });
-    all_see_a_mismatch(&pair(platform, &Config::default())?, |rank| {
+    all_see_a_mismatch(&pair(platform, &loopback())?, |rank| {
         rank.run(Operation::all_reduce_in_place(&mut rank.buffer::<f32>(2)?, [Op::Min, Op::Max][rank.rank()]))
     });
     Ok(())
 }
 
 fn collectives_or_roots_differ(platform: Platform) -> Result<()> {
-    all_see_a_mismatch(&pair(platform, &Config::default())?, |rank| match rank.rank() {
+    all_see_a_mismatch(&pair(platform, &loopback())?, |rank| match rank.rank() {
         0 => rank.run(Operation::all_gather_in_place(&mut rank.buffer::<f32>(2)?)),
         _ => rank.run(Operation::all_to_all_in_place(&mut rank.buffer::<f32>(2)?)),
     });
     // Two roots only send, so it is their next call that finds the wrong message.
-    all_see_a_mismatch(&pair(platform, &Config::default())?, |rank| {
+    all_see_a_mismatch(&pair(platform, &loopback())?, |rank| {
         rank.run(Operation::broadcast_in_place(&mut rank.buffer::<f32>(2)?, rank.rank()))?;
         rank.run(Operation::barrier())
     });

@@ -1,7 +1,7 @@
 //! Capture and replay.
 
 use anyccl::raw::{Call, Collective, Shape};
-use anyccl::{Config, DataType, Stream};
+use anyccl::{DataType, Stream};
 use anyccl_cli::harness::{Launch, Team};
 use anyhow::Result;
 
@@ -18,7 +18,7 @@ fn replays_mix_with_eager_calls(platform: Platform) -> Result<()> {
 }
 
 fn a_replay_is_the_peer_of_an_eager_call(platform: Platform) -> Result<()> {
-    let [replaying, eager] = pair(platform, &Config::default())?;
+    let [replaying, eager] = pair(platform, &loopback())?;
     let (captured, mut other) = (filled(&replaying, 1, 1000)?, filled(&eager, 1, 1000)?);
     let call =
         Call::new(Shape::new(Collective::AllReduce, 1000, DataType::I32), captured.address(), captured.address());

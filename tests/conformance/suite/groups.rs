@@ -1,6 +1,6 @@
 //! Operations that start together.
 
-use anyccl::{Communicator, Config, DataType, Group, Op, Operation};
+use anyccl::{Communicator, DataType, Group, Op, Operation};
 use anyccl_cli::reference::{Collective, Trial};
 use anyhow::Result;
 use itertools::{Itertools, iproduct};
@@ -29,7 +29,7 @@ fn one_thread_drives_all_ranks(platform: Platform) -> Result<()> {
 }
 
 fn communicators_come_in_any_order(platform: Platform) -> Result<()> {
-    let ([a0, a1], [b0, b1]) = (pair(platform, &Config::default())?, pair(platform, &Config::default())?);
+    let ([a0, a1], [b0, b1]) = (pair(platform, &loopback())?, pair(platform, &loopback())?);
     let threads = [[(&a0, 1), (&b0, 10)], [(&b1, 10), (&a1, 1)]];
     let outcomes = side_by_side(threads, |[(first, x), (second, y)]| {
         let (mut xs, mut ys) = (filled(first, x, 50_000)?, filled(second, y, 50_000)?);
@@ -44,7 +44,7 @@ fn communicators_come_in_any_order(platform: Platform) -> Result<()> {
 /// More than one kernel's parameters hold, and more blocks than a device does.
 fn many_operations_of_several_communicators(platform: Platform) -> Result<()> {
     let teams: Vec<_> =
-        [2, 3, 4, 2].map(|ranks| communicators(platform, ranks, &Config::default())).into_iter().try_collect()?;
+        [2, 3, 4, 2].map(|ranks| communicators(platform, ranks, &loopback())).into_iter().try_collect()?;
     let calls: Vec<(usize, &Communicator)> = iproduct!(0..45, teams.iter().flatten()).collect();
     let trial = |call: usize| {
         let (collective, count) =
@@ -55,7 +55,7 @@ fn many_operations_of_several_communicators(platform: Platform) -> Result<()> {
 }
 
 fn one_invalid_operation_starts_none(platform: Platform) -> Result<()> {
-    let ranks = pair(platform, &Config::default())?;
+    let ranks = pair(platform, &loopback())?;
     let (mut valid, input, mut output) = (filled(&ranks[0], 1, 8)?, filled(&ranks[1], 1, 8)?, filled(&ranks[1], 1, 7)?);
     let invalid = Operation::all_reduce(&input, &mut output, Op::Sum);
     fails_with(
@@ -67,7 +67,7 @@ fn one_invalid_operation_starts_none(platform: Platform) -> Result<()> {
 }
 
 fn cpu_and_gpu_ranks_share_a_group(platform: Platform) -> Result<()> {
-    let ranks = [pair(Platform::CPU, &Config::default())?, pair(platform, &Config::default())?];
+    let ranks = [pair(Platform::CPU, &loopback())?, pair(platform, &loopback())?];
     let mut buffers: Vec<_> = ranks.iter().flatten().map(|rank| filled(rank, 3, 1000)).try_collect()?;
     ranks.iter().flatten().zip(buffers.iter_mut().map(sum)).collect::<Group>().run()?;
     buffers.iter().for_each(|buffer| assert_all(buffer, 6));

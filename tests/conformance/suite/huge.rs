@@ -2,7 +2,7 @@
 
 use std::{ptr, slice};
 
-use anyccl::{Communicator, Config, Op, Operation};
+use anyccl::{Communicator, Op, Operation};
 use anyhow::Result;
 use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
 use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
@@ -60,7 +60,7 @@ fn original(rank: usize, at: usize) -> u8 {
 
 fn no_index_is_cut_to_32_bits(platform: Platform) -> Result<()> {
     let pair_with = |zero_copy| {
-        let mut config = Config::default();
+        let mut config = loopback();
         config.zero_copy = Some(zero_copy);
         pair(platform, &config)
     };

@@ -19,6 +19,8 @@ mod faults;
 mod graphs;
 mod groups;
 mod huge;
+mod islands;
+mod launchers;
 mod memory;
 #[cfg(any(feature = "cuda", feature = "hip"))]
 mod mixed;

@@ -1,7 +1,7 @@
 //! The bits of a reduction. The reference knows nothing of sizes, positions or backends, so results that match it do
 //! not depend on them.
 
-use anyccl::{Algorithm, Buffer, Config, DataType, Group, Op, Operation, f16};
+use anyccl::{Algorithm, Buffer, DataType, Group, Op, Operation, f16};
 use anyccl_cli::harness::{Batch, Launch, Team};
 use anyccl_cli::reference::{Alignment, Collective, Operator, Trial, Values};
 use anyhow::Result;
@@ -78,7 +78,7 @@ fn a_result_does_not_depend_on_size_or_position(platform: Platform) -> Result<()
 
 fn reproducible_overrides_a_forced_ring(platform: Platform) -> Result<()> {
     let distinct_sums = |reproducible| {
-        let mut config = Config::default();
+        let mut config = loopback();
         (config.algorithms, config.reproducible) = (Algorithm::Ring.into(), reproducible);
         let ranks = communicators(platform, 3, &config)?;
         let of_rank = |(rank, value)| Buffer::from_slice(platform.device(rank), &[f16::from_f32(value); 3000]);

@@ -60,7 +60,7 @@ fn sequences_of_calls(platform: Platform) -> Result<()> {
         rng_seed: RngSeed::Fixed(1),
         max_shrink_time: 30_000,
         failure_persistence: None,
-        ..Config::default()
+        ..loopback()
     };
     TestRunner::new(proptest::test_runner::contextualize_config(usual))
         .run(&(teams(platform), vec(batches(platform), 1..4)), |(team, batches)| {

@@ -1,6 +1,6 @@
 //! Buffers that other processes map.
 
-use anyccl::{Buffer, Config, DataType, Op, Operation};
+use anyccl::{Buffer, DataType, Op, Operation};
 use anyccl_cli::harness::{Launch, Registered, Team};
 use anyhow::Result;
 
@@ -79,7 +79,7 @@ fn a_buffer_outlives_its_communicator(platform: Platform) -> Result<()> {
 fn an_inbox_outlives_a_mapping_that_a_peer_cannot_close_yet(platform: Platform) -> Result<()> {
     let (rank, peer) = with_peer_process(platform)?;
     let Some(mut peer) = peer else {
-        let others = pair(platform, &Config::default())?;
+        let others = pair(platform, &loopback())?;
         drop(rank);
         std::io::stdin().read_line(&mut String::new())?;
         return assert_usable(&others);

@@ -22,11 +22,13 @@ fn info_says_where_values_come_from(_: Platform) -> Result<()> {
     fs::write(&system, "NCCL_PROTO=simple\nNCCL_IB_DISABLE=1\n")?;
     let mut info = anyccl("info --settings");
     info.env_remove("NCCL_CONF_FILE").env("HOME", home.path()).env("ANYCCL_SYSTEM_CONF_FILE", &system);
-    let listed = output(info.env("NCCL_ALGO", "ring"))?;
+    let listed = output(info.env("NCCL_ALGO", "ring").env("ANYCCL_SECRET", "sesame"))?;
+    assert!(!listed.contains("sesame"), "{listed}");
     for line in [
         "NCCL_ALGO=ring (set in the environment)".into(),
         format!("NCCL_PROTO=ll (set in {}, line 3)", user.display()),
         format!("NCCL_IB_DISABLE=1 (set in {}, line 2)", system.display()),
+        "ANYCCL_SECRET=(hidden) (set in the environment)".into(),
         "NCCL_DEBUG is unset (default: WARN)".into(),
     ] {
         assert!(listed.lines().any(|it| it == line), "{line} is not in {listed}");
@@ -60,7 +62,7 @@ fn ranks_may_differ_in_their_network(platform: Platform) -> Result<()> {
     let join = |differ: fn(&mut Config)| {
         let id = UniqueId::new().unwrap();
         side_by_side(0..2, |rank| {
-            let mut config = Config::default();
+            let mut config = loopback();
             if rank == 1 {
                 differ(&mut config);
             }

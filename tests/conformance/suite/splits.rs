@@ -1,6 +1,6 @@
 //! Communicators made from others.
 
-use anyccl::{Algorithm, Communicator, Config, DataType, Operation, Protocol};
+use anyccl::{Algorithm, Communicator, DataType, Operation, Protocol};
 use anyhow::{Context, Result};
 
 use crate::platform::{Child, Platform};
@@ -35,7 +35,7 @@ fn colours_and_keys_seat_the_ranks(platform: Platform) -> Result<()> {
         [(Some(u32::MAX), 0, &[0]), (None, 0, &[]), (None, 0, &[]), (Some(0), 9, &[3])],
         [(None, 0, &[]); 4],
     ];
-    on_each(&communicators(platform, 4, &Config::default())?, |parent| {
+    on_each(&communicators(platform, 4, &loopback())?, |parent| {
         for (colour, key, members) in SPLITS.map(|split| split[parent.rank()]) {
             let child = parent.split(colour, key, None)?;
             assert_eq!(child.map_or(Ok(Vec::new()), |child| roll_call(&child, parent.rank()))?, members);
@@ -45,7 +45,7 @@ fn colours_and_keys_seat_the_ranks(platform: Platform) -> Result<()> {
 }
 
 fn a_child_splits_and_outlives_its_parent(platform: Platform) -> Result<()> {
-    let outcomes = side_by_side(communicators(platform, 4, &Config::default())?, |parent| {
+    let outcomes = side_by_side(communicators(platform, 4, &loopback())?, |parent| {
         let name = parent.rank();
         let reversed = child(&parent, 0, -(name as i64))?;
         drop(parent);
@@ -59,7 +59,7 @@ fn a_child_splits_and_outlives_its_parent(platform: Platform) -> Result<()> {
 }
 
 fn a_child_inherits_the_configuration(platform: Platform) -> Result<()> {
-    let (mut inherited, mut given) = (Config::default(), Config::default());
+    let (mut inherited, mut given) = (loopback(), loopback());
     (inherited.algorithms, inherited.reproducible) = (Algorithm::Ring.into(), true);
     given.protocols = Protocol::Ll128.into();
     on_each(&pair(platform, &inherited)?, |parent| {
@@ -70,7 +70,7 @@ fn a_child_inherits_the_configuration(platform: Platform) -> Result<()> {
 }
 
 fn a_child_works_alongside_its_parent(platform: Platform) -> Result<()> {
-    on_each(&communicators(platform, 4, &Config::default())?, |parent| {
+    on_each(&communicators(platform, 4, &loopback())?, |parent| {
         let (row, column) = (child(parent, parent.rank() / 2, 0)?, child(parent, parent.rank() % 2, 0)?);
         let mut all = [parent, &row, &column];
         all.rotate_left(parent.rank() % 3);

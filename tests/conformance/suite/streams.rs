@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use anyccl::{Communicator, Config, Error, Group, Op, Operation, Stream};
+use anyccl::{Communicator, Error, Group, Op, Operation, Stream};
 use anyhow::Result;
 
 use crate::platform::Platform;
@@ -18,7 +18,7 @@ run_on!([cpu, gpus]:
 );
 
 fn a_queued_call_does_not_block(platform: Platform) -> Result<()> {
-    let [early, late] = pair(platform, &Config::default())?;
+    let [early, late] = pair(platform, &loopback())?;
     let (mut first, mut second) = (filled(&early, 1, 9000)?, filled(&late, 2, 9000)?);
     let stream = Stream::new(early.device())?;
     stream.scope(|queue| {
@@ -33,7 +33,7 @@ fn a_queued_call_does_not_block(platform: Platform) -> Result<()> {
 }
 
 fn each_call_sees_what_the_last_wrote(platform: Platform) -> Result<()> {
-    let outcomes = side_by_side(&pair(platform, &Config::default())?, |rank| {
+    let outcomes = side_by_side(&pair(platform, &loopback())?, |rank| {
         let (mut here, mut there) = (filled(rank, 1, 40_000)?, filled(rank, 0, 40_000)?);
         Stream::new(rank.device())?.scope(|queue| {
             let (here, there) = (queue.lend(&mut here), queue.lend(&mut there));
@@ -52,7 +52,7 @@ fn each_call_sees_what_the_last_wrote(platform: Platform) -> Result<()> {
 }
 
 fn a_rank_keeps_its_order_across_streams(platform: Platform) -> Result<()> {
-    let [queued, blocking] = pair(platform, &Config::default())?;
+    let [queued, blocking] = pair(platform, &loopback())?;
     let (mut large, mut small) = (filled(&queued, 1, 20_000)?, filled(&queued, 10, 3)?);
     let mut partners = [filled(&blocking, 1, 20_000)?, filled(&blocking, 10, 3)?];
     let (first, second) = (Stream::new(queued.device())?, Stream::new(queued.device())?);
@@ -69,7 +69,7 @@ fn a_rank_keeps_its_order_across_streams(platform: Platform) -> Result<()> {
 }
 
 fn ranks_on_one_device_share_a_queue(platform: Platform) -> Result<()> {
-    let ranks = Communicator::all(&[platform.device(0); 2], &Config::default())?;
+    let ranks = Communicator::all(&[platform.device(0); 2], &loopback())?;
     let mut buffers = [filled(&ranks[0], 1, 5000)?, filled(&ranks[1], 2, 5000)?];
     Stream::new(platform.device(0))?.scope(|queue| {
         let lent = buffers.each_mut().map(|buffer| queue.lend(buffer));
@@ -82,7 +82,7 @@ fn ranks_on_one_device_share_a_queue(platform: Platform) -> Result<()> {
 }
 
 fn lent_buffers_stay_in_their_queue(platform: Platform) -> Result<()> {
-    let rank = communicators(platform, 1, &Config::default())?.remove(0);
+    let rank = communicators(platform, 1, &loopback())?.remove(0);
     let mut buffer = filled(&rank, 1, 8)?;
     let (stream, other) = (Stream::new(rank.device())?, Stream::new(rank.device())?);
     Ok(stream.scope(|queue| {
@@ -98,7 +98,7 @@ fn lent_buffers_stay_in_their_queue(platform: Platform) -> Result<()> {
 }
 
 fn a_panic_aborts_the_queued_calls(platform: Platform) -> Result<()> {
-    let [rank, _absent] = pair(platform, &Config::default())?;
+    let [rank, _absent] = pair(platform, &loopback())?;
     let (mut buffer, stream) = (filled(&rank, 1, 8)?, Stream::new(rank.device())?);
     let panicked = catch_unwind(AssertUnwindSafe(|| {
         stream.scope::<()>(|queue| {

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
-use anyccl::{Buffer, Communicator, Config, Error, Group, Operation};
+use anyccl::{Buffer, Communicator, Error, Group, Operation};
 use anyhow::Result;
 use itertools::{Itertools, iproduct};
 
@@ -53,7 +53,7 @@ fn together<'a>(rank: &'a Communicator, operations: impl IntoIterator<Item = Ope
 fn to_oneself_in_order(platform: Platform) -> Result<()> {
     let counts = [3, 0, 3, 70_001];
     for ranks in [1, 2] {
-        let ranks = communicators(platform, ranks, &Config::default())?;
+        let ranks = communicators(platform, ranks, &loopback())?;
         let rank = ranks.last().unwrap();
         let (inputs, mut outputs) = (numbered(rank, 1, &counts)?, numbered(rank, -9, &counts)?);
         together(rank, receives(&mut outputs, rank.rank()).chain(sends(&inputs, rank.rank())))?;
@@ -64,7 +64,7 @@ fn to_oneself_in_order(platform: Platform) -> Result<()> {
 }
 
 fn to_oneself_needs_both_halves(platform: Platform) -> Result<()> {
-    let ranks = pair(platform, &Config::default())?;
+    let ranks = pair(platform, &loopback())?;
     let (rank, input, mut output) = (&ranks[1], filled(&ranks[1], 1, 4)?, filled(&ranks[1], 2, 5)?);
     for outcome in [
         rank.run(Operation::send(&input, 1)),
@@ -81,7 +81,7 @@ fn to_oneself_needs_both_halves(platform: Platform) -> Result<()> {
 
 fn an_empty_one_is_still_matched(platform: Platform) -> Result<()> {
     let has_begun = AtomicBool::new(false);
-    on_each(&pair(platform, &Config::default())?, |rank| {
+    on_each(&pair(platform, &loopback())?, |rank| {
         let mut empty = filled(rank, 0, 0)?;
         if rank.rank() == 0 {
             let_others_wait();
@@ -97,7 +97,7 @@ fn an_empty_one_is_still_matched(platform: Platform) -> Result<()> {
 /// In a group on one side only, and then on the other.
 fn several_to_one_peer_keep_their_order(platform: Platform) -> Result<()> {
     let counts = [5, 5, 0, 100_003, 5, 1, 9001, 9001];
-    let ranks = pair(platform, &Config::default())?;
+    let ranks = pair(platform, &loopback())?;
     on_each(&ranks, |rank| {
         for grouping in 0..2 {
             let mut buffers = numbered(rank, if rank.rank() == 0 { 1 } else { -99 }, &counts)?;
@@ -116,7 +116,7 @@ fn several_to_one_peer_keep_their_order(platform: Platform) -> Result<()> {
 /// One after the other, each rank's send would wait for a receive that comes after a send.
 fn an_exchange_in_a_group_does_not_deadlock(platform: Platform) -> Result<()> {
     for ranks in [2, 3] {
-        on_each(&communicators(platform, ranks, &Config::default())?, |rank| {
+        on_each(&communicators(platform, ranks, &loopback())?, |rank| {
             let [to, from] = [1, ranks - 1].map(|ahead| (rank.rank() + ahead) % ranks);
             let (input, mut output) =
                 (filled(rank, rank.rank() as i32, plenty(platform))?, filled(rank, -1, plenty(platform))?);
@@ -131,7 +131,7 @@ fn an_exchange_in_a_group_does_not_deadlock(platform: Platform) -> Result<()> {
 /// All of a rank's sends come before its receives, and are more messages than a link holds.
 fn more_than_one_launch_holds(platform: Platform) -> Result<()> {
     let counts = (0..120).map(|transfer| if transfer % 50 == 9 { 20_000 } else { transfer % 7 }).collect_vec();
-    on_each(&communicators(platform, 3, &Config::default())?, |rank| {
+    on_each(&communicators(platform, 3, &loopback())?, |rank| {
         let inputs = numbered(rank, 1000 * rank.rank() as i32, &counts)?;
         let mut outputs: Vec<_> = (0..3).map(|_| numbered(rank, -999, &counts)).try_collect()?;
         let receives = outputs.iter_mut().enumerate().flat_map(|(from, buffers)| receives(buffers, from));
@@ -143,7 +143,7 @@ fn more_than_one_launch_holds(platform: Platform) -> Result<()> {
 
 /// Transfers are matched apart from the collectives, so each rank may put them elsewhere in its group.
 fn mixed_with_collectives_in_any_order(platform: Platform) -> Result<()> {
-    on_each(&communicators(platform, 3, &Config::default())?, |rank| {
+    on_each(&communicators(platform, 3, &loopback())?, |rank| {
         let (own, count) = (rank.rank(), if platform.is_cpu() { plenty(platform) } else { 100_003 });
         let (input, mut output) = (filled(rank, own as i32, count)?, filled(rank, -1, count)?);
         let (mut first, mut second) = (filled(rank, 1, 50_000)?, filled(rank, 10, 3)?);
@@ -160,7 +160,7 @@ fn mixed_with_collectives_in_any_order(platform: Platform) -> Result<()> {
 
 /// The ranks that take no part in a transfer have made fewer calls than those that do.
 fn others_carry_on_with_collectives(platform: Platform) -> Result<()> {
-    on_each(&communicators(platform, 3, &Config::default())?, |rank| {
+    on_each(&communicators(platform, 3, &loopback())?, |rank| {
         for (from, to) in iproduct!(0..3, 0..3).filter(|(from, to)| from != to) {
             let mut buffer = filled(rank, 1 << rank.rank(), 700)?;
             if rank.rank() == from {
@@ -177,7 +177,7 @@ fn others_carry_on_with_collectives(platform: Platform) -> Result<()> {
 
 fn types_may_differ_but_not_sizes(platform: Platform) -> Result<()> {
     for [sent, expected] in [[8, 9], [0, 1], [1, 0], [100_000, 1], [1, 100_000]] {
-        let [sender, receiver] = pair(platform, &Config::default())?;
+        let [sender, receiver] = pair(platform, &loopback())?;
         let (bytes, mut word) = (Buffer::from_slice(sender.device(), &[1u8; 4])?, filled(&receiver, 0, 1)?);
         Group::from_iter([(&sender, Operation::send(&bytes, 1)), (&receiver, Operation::recv(&mut word, 0))]).run()?;
         assert_all(&word, 0x0101_0101);
@@ -192,7 +192,7 @@ fn types_may_differ_but_not_sizes(platform: Platform) -> Result<()> {
 }
 
 fn a_peer_that_leaves_ends_a_receive(platform: Platform) -> Result<()> {
-    let [rank, peer] = pair(platform, &Config::default())?;
+    let [rank, peer] = pair(platform, &loopback())?;
     let mut buffer = filled(&rank, 0, 10)?;
     let outcome = while_waiting(|| rank.run(Operation::recv(&mut buffer, 1)), || drop(peer));
     assert!(matches!(outcome, Err(Error::PeerDeparted { rank: 1 })), "{outcome:?}");

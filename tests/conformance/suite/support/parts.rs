@@ -89,7 +89,7 @@ impl<'a> Part<'a> {
 
     fn check(&self) -> Result<()> {
         let Self { rank, trial, .. } = self;
-        let expected = trial.output(rank.rank(), rank.ranks(), rank.config()).context("integers have one result")?;
+        let expected = trial.output(rank).context("integers have one result")?;
         let start = trial.extent(rank.rank(), rank.ranks()).output_start / 4;
         ensure!(self.output.to_vec()?[start..].starts_with(&integers(&expected)), "{rank:?}: {trial} is wrong");
         Ok(())

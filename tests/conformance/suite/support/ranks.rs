@@ -12,6 +12,13 @@ use crate::platform::{Child, Platform, this_test};
 
 const PEER: &str = "ANYCCL_TEST_PEER";
 
+/// The defaults, with no port open to other machines.
+pub fn loopback() -> Config {
+    let mut config = Config::default();
+    config.network.interfaces = "=lo".parse().ok();
+    config
+}
+
 /// All ranks of a communicator, in this process.
 pub fn communicators(platform: Platform, ranks: usize, config: &Config) -> Result<Vec<Communicator>> {
     Ok(Communicator::all(&(0..ranks).map(|rank| platform.device(rank)).collect_vec(), config)?)

@@ -8,26 +8,41 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::names::rank_count;
+
+mod ranks;
+
 const LIBRARIES: [&str; 2] = ["libnccl.so.2", "librccl.so.1"];
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("purpose").args(["ranks", "preload"]).multiple(true).required(true))]
 pub struct Options {
+    /// Start the program this many times on this machine, as the ranks of one job
+    #[arg(long, value_parser = rank_count())]
+    ranks: Option<usize>,
     /// Give the program anyccl in place of NCCL and RCCL, from this folder [default: ../lib from this command]
-    #[arg(long, value_name = "FOLDER", require_equals = true, required = true)]
+    #[arg(long, value_name = "FOLDER", require_equals = true)]
     preload: Option<Option<PathBuf>>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     program: Vec<OsString>,
 }
 
-/// Becomes the program, so that its signals and exit status are the caller's.
+/// Without ranks it becomes the program, so that its signals and exit status are the caller's.
 pub fn run(options: &Options) -> Result<()> {
+    let failure = || format!("cannot run {}", options.program[0].display());
+    let Some(ranks) = options.ranks else { return Err(command(options)?.exec()).with_context(failure) };
+    let commands = (0..ranks).map(|_| command(options)).collect::<Result<_>>()?;
+    std::process::exit(ranks::run(commands).with_context(failure)?)
+}
+
+fn command(options: &Options) -> Result<Command> {
     let mut command = Command::new(&options.program[0]);
     command.args(&options.program[1..]);
     if let Some(folder) = &options.preload {
         preload(&mut command, folder.clone().map_or_else(installed_libraries, Ok)?)?;
     }
-    Err(command.exec()).with_context(|| format!("cannot run {}", options.program[0].display()))
+    Ok(command)
 }
 
 fn installed_libraries() -> Result<PathBuf> {
