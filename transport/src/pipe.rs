@@ -31,7 +31,8 @@ impl Label {
 }
 
 /// One end of an ordered stream of messages in both directions. No method blocks, and nothing moves but in calls of
-/// them. A finished send arrives even if its pipe is then dropped. Dropping a pipe ends all its use of memory.
+/// them. A finished send arrives even if its pipe is then dropped, provided that this end has received all that the
+/// peer sends: TCP resets a connection that is closed with data unread. Dropping a pipe ends all its use of memory.
 pub trait Pipe: Send {
     /// Starts a send, of which fewer than [`DEPTH`] may be unfinished.
     ///

@@ -8,7 +8,7 @@ use std::{fmt, iter};
 use serde::{Deserialize, Serialize};
 
 use super::abi::*;
-use super::adapters::AdapterFilter;
+use super::adapters::{AdapterFilter, port_of};
 use super::library::{Library, library, string};
 use super::object::{Info, Object};
 use super::protocol::GRANT_BYTES;
@@ -132,8 +132,7 @@ impl Domain {
             // The best come first. Each adapter's first offer of the best kind is kept.
             let mut allowed = Vec::<Offer>::new();
             for offer in offers {
-                // libfabric names no ports, and present adapters have one each.
-                if !filter.allows(&offer.adapter, 1) {
+                if !filter.allows(&offer.adapter, port_of(&offer.adapter)) {
                     refused.extend((!refused.contains(&offer.adapter)).then_some(offer.adapter));
                 } else if allowed.iter().all(|kept| kept.kind == offer.kind && kept.adapter != offer.adapter) {
                     allowed.push(offer);

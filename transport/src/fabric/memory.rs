@@ -66,10 +66,8 @@ impl Buffer {
         let memory = MmapRaw::from(MmapMut::map_anon(bytes)?);
         let start = memory.as_ptr() as usize;
         // SAFETY: the order of the fields unmaps the memory last.
-        Ok(Self {
-            registration: unsafe { Registration::new(domain, start..start + bytes, FI_SEND | FI_RECV) }?,
-            memory,
-        })
+        let registration = unsafe { Registration::new(domain, start..start + bytes, FI_SEND | FI_RECV) }?;
+        Ok(Self { registration, memory })
     }
 
     pub fn span(&self, offset: usize, bytes: usize) -> Option<Span> {

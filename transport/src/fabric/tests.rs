@@ -65,12 +65,10 @@ impl Rig {
         // SAFETY: the body's memory is the seat's own, and is idle.
         body.inspect(|body| unsafe { body.start.write_bytes(1, body.bytes) });
         for (operation, span) in [(SendHead(0), head)].into_iter().chain(body.map(|body| (SendBody(0), body))) {
-            // SAFETY: the memory is the seat's own, and is not touched again.
             until(|| {
-                unsafe { self.peer.post(operation, span) }
-                    .unwrap()
-                    .then_some(())
-                    .or_else(|| self.receive().ok().and(None))
+                let _ = self.receive();
+                // SAFETY: the memory is the seat's own, and is not touched again.
+                unsafe { self.peer.post(operation, span) }.unwrap().then_some(())
             });
         }
     }

@@ -23,7 +23,7 @@ pub struct End {
     pub lasts: bool,
     pub capacity: usize,
     pub inbox: Vec<u8>,
-    slots: [Vec<u8>; DEPTH],
+    pub slots: [Vec<u8>; DEPTH],
     started: usize,
 }
 

@@ -119,27 +119,29 @@ pub fn a_killed_peer_closes_the_pipe(kind: Kind) {
 }
 
 pub fn a_dropped_pipe_leaves_memory_alone(kind: Kind) {
-    for steps in 1..5 {
+    for (steps, is_sending) in (1..5).flat_map(|steps| [(steps, true), (steps, false)]) {
         // The transport outlives the pipe, and a sibling keeps it moving.
         let (transport, (near, far), (sibling, other)) = (kind.transport(), sockets(), sockets());
         let (mut sibling, _other) = (kind.open_on(&transport, sibling, true), kind.open(other, false));
         sibling.to_receive.extend(message::mixed(27, 1));
-        let (mut receiver, mut sender) = (kind.open_on(&transport, near, true), kind.open(far, false));
-        sender.will_send(&mut receiver, &message::of_sizes(27, [1]));
-        finish(&mut [&mut sender, &mut receiver], Spin).unwrap();
-        sender.will_send(&mut receiver, &message::of_sizes(27, [MAX_BYTES; 64]));
+        let (mut leaver, mut peer) = (kind.open_on(&transport, near, true), kind.open(far, false));
+        let (sender, receiver) = if is_sending { (&mut leaver, &mut peer) } else { (&mut peer, &mut leaver) };
+        sender.will_send(receiver, &message::of_sizes(27, [1]));
+        finish(&mut [sender, receiver], Spin).unwrap();
+        sender.will_send(receiver, &message::of_sizes(27, [MAX_BYTES; 64]));
         for _ in 0..steps {
             sender.step().and(receiver.step()).unwrap();
         }
-        drop(receiver.pipe);
-        receiver.inbox.fill(UNTOUCHED);
+        drop(leaver.pipe);
+        // The peer would notice this in a message.
+        leaver.slots.iter_mut().chain([&mut leaver.inbox]).for_each(|memory| memory.fill(UNTOUCHED));
         assert_closed(loop {
             let _ = sibling.step();
-            if let Err(error) = sender.step() {
+            if let Err(error) = peer.step() {
                 break Err(error);
             }
         });
-        assert!(receiver.inbox.iter().all(|&byte| byte == UNTOUCHED));
+        assert!(leaver.inbox.iter().all(|&byte| byte == UNTOUCHED));
     }
 }
 

@@ -49,7 +49,8 @@ macro_rules! function_types {
         impl<R: CType, $($argument: CType),*> CType for unsafe extern "C" fn($($argument),*) -> R {
             fn c_type() -> String {
                 let arguments: Vec<String> = vec![$($argument::c_type()),*];
-                format!("{} (*)({})", R::c_type(), if arguments.is_empty() { "void".into() } else { arguments.join(", ") })
+                let list = if arguments.is_empty() { "void".into() } else { arguments.join(", ") };
+                format!("{} (*)({list})", R::c_type())
             }
         }
         function_types!(@shorter $($argument)*);
