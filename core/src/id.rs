@@ -25,6 +25,11 @@ impl UniqueId {
         }))
     }
 
+    /// The same on all ranks, and safe to show.
+    pub fn name(&self) -> u128 {
+        self.0.name()
+    }
+
     pub fn to_bytes(&self) -> [u8; Self::BYTES] {
         self.0.to_bytes()
     }

@@ -64,7 +64,8 @@ pub fn meet(device: &impl Device, seat: Seat, config: &Config, give_up: &dyn Fn(
 
 fn find_transports(mesh: &Mesh, team: &Team) -> Result<(Transport, Vec<anyccl_transport::Card>)> {
     let has_remote_peers = !(0..team.ranks()).all(|peer| team.shares_host(peer));
-    let transport = Transport::new(&team.config().network.transport_options(), has_remote_peers);
+    let local_rank = (0..team.rank).filter(|&peer| team.shares_host(peer)).count();
+    let transport = Transport::for_local_rank(&team.config().network.transport_options(), has_remote_peers, local_rank);
     let transport = transport.map_err(|error| error.to_string());
     let cards = mesh.exchange(&transport.as_ref().map(Transport::card).map_err(String::clone))?;
     let cards = cards.into_iter().enumerate().map(|(rank, card)| card.map_err(|cause| on_rank(rank, &cause)));
