@@ -9,7 +9,7 @@ use parking_lot::RwLock;
 
 use crate::handles::Handle;
 use crate::outcome::{Failure, Result, invalid};
-use crate::values::{Out, Types, required};
+use crate::values::{Out, required};
 
 const BUILT_IN: [Op; 5] = [Op::Sum, Op::Prod, Op::Max, Op::Min, Op::Avg];
 
@@ -58,7 +58,7 @@ pub unsafe fn create(
     residence: c_int,
     comm: Handle,
 ) -> Result<()> {
-    let data_type = Types::of(comm.comm()?.device).get(data_type)?;
+    let data_type = comm.comm()?.ready()?.types.get(data_type)?;
     let result = required(op, "op")?;
     let factor = match residence {
         _ if scalar.is_null() => return Err(invalid("scalar is NULL")),

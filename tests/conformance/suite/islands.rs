@@ -35,6 +35,7 @@ const UNEQUAL: &[usize] = &[0, 1, 0, 2, 1, 0];
 fn over(transport: &str) -> Config {
     let mut config = loopback();
     config.network.transport = transport.parse().ok();
+    config.network.ib_adapters = config.network.interfaces.clone();
     config
 }
 

@@ -11,7 +11,7 @@ use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use crate::platform::Platform;
-use crate::support::{launcher, passes_with};
+use crate::support::*;
 
 run_on!([cpu, gpus, kernels]: sequences_of_calls);
 
