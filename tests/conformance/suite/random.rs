@@ -11,7 +11,7 @@ use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use crate::platform::Platform;
-use crate::support::*;
+use crate::support::{launcher, passes_with};
 
 run_on!([cpu, gpus, kernels]: sequences_of_calls);
 
@@ -60,7 +60,7 @@ fn sequences_of_calls(platform: Platform) -> Result<()> {
         rng_seed: RngSeed::Fixed(1),
         max_shrink_time: 30_000,
         failure_persistence: None,
-        ..loopback()
+        ..Config::default()
     };
     TestRunner::new(proptest::test_runner::contextualize_config(usual))
         .run(&(teams(platform), vec(batches(platform), 1..4)), |(team, batches)| {
