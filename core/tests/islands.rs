@@ -100,6 +100,8 @@ fn far_peers(choice: Choice, rank: usize, islands: &Islands) -> BTreeSet<usize> 
 
 fn choose(config: &Config, collective: Collective, bytes: usize, islands: &Islands) -> Choice {
     let tuning = Tuning {
+        message_bytes: 1 << 16,
+        scratch_bytes: 1 << 20,
         one_shot_up_to: 8 << 10,
         ll_up_to: 8 << 10,
         direct_from: Some(0),
