@@ -17,8 +17,8 @@ fn bad_ranks(platform: Platform) -> Result<()> {
     config.init_timeout = Duration::from_millis(50);
     let join = |rank, ranks| Communicator::with_config(platform.device(0), UniqueId::new()?, rank, ranks, &config);
     fails_with(join(2, 2), "rank 2 is not among the 2 ranks");
-    fails_with(join(0, 0), "1 to 64 ranks, not 0");
-    fails_with(join(0, 65), "1 to 64 ranks, not 65");
+    fails_with(join(0, 0), "1 to 4096 ranks, not 0");
+    fails_with(join(0, 4097), "1 to 4096 ranks, not 4097");
     assert!(matches!(join(0, 2), Err(anyccl::Error::Timeout(_))));
     fails_with(Communicator::all(&[], &config), "not 0");
     fails_with(Device::new(platform.backend, 99), "device 99");

@@ -88,7 +88,7 @@ fn ceilings(platform: Platform) -> Result<()> {
 
 fn bad_flags_are_explained(_: Platform) -> Result<()> {
     let mistakes = [
-        ("--ranks 65", "1..=64"),
+        ("--ranks 4097", "1..=4096"),
         ("-b 8X", "K, M or G"),
         ("-b 2K -e 1K", "more than --maxbytes"),
         ("-f 1", "--stepfactor"),

@@ -36,8 +36,10 @@ SCENARIO(the_blocking_setting_beats_the_config) {
   setenv("NCCL_COMM_BLOCKING", "0", 1);
   CHECK(joinAlone(&comm, NULL) == ncclInProgress);
   OK(settled(comm));
+  ncclUniqueId id;
+  OK(ncclGetUniqueId(&id));
   setenv("NCCL_COMM_BLOCKING", "maybe", 1);
-  FAILS(ncclInvalidArgument, "NCCL_COMM_BLOCKING", joinAlone(&comm, NULL));
+  FAILS(ncclInvalidArgument, "NCCL_COMM_BLOCKING", ncclCommInitRank(&comm, 1, id, 0));
 }
 
 SCENARIO(the_log_has_failures_once) {
