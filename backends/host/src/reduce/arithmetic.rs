@@ -14,6 +14,9 @@ pub trait Number: Copy + PartialOrd {
 }
 
 pub trait Combine<T: Number>: Copy {
+    /// Whether one source is the shape to be fast for, rather than two.
+    const HAS_ONE_SOURCE: bool = false;
+
     /// `as_element` reads the scalar as an element.
     fn new(scalar: u64, as_element: impl FnOnce() -> T) -> Self;
 
@@ -63,6 +66,8 @@ plain! {
 pub struct Scale<T>(T);
 
 impl<T: Number> Combine<T> for Scale<T> {
+    const HAS_ONE_SOURCE: bool = true;
+
     #[inline(always)]
     fn new(_: u64, as_element: impl FnOnce() -> T) -> Self {
         Self(as_element())
@@ -101,20 +106,32 @@ pub struct Divisor {
     /// The halves of 2^64 / `ranks`, rounded down.
     high: u32,
     low: u32,
+    /// 2^(8 + `byte_shift`) / `ranks`, rounded up, is 256 + `byte_factor`.
+    byte_factor: u8,
+    byte_shift: u8,
 }
 
 impl Divisor {
     #[inline(always)]
     fn new(ranks: u64) -> Self {
         let reciprocal = u64::MAX / ranks;
-        Self { ranks: ranks as u32, high: (reciprocal >> 32) as u32, low: reciprocal as u32 }
+        // Any more ranks also divide every byte to zero.
+        let byte_ranks = ranks.min(256) as u32;
+        let byte_shift = byte_ranks.next_power_of_two().trailing_zeros();
+        Self {
+            ranks: ranks as u32,
+            high: (reciprocal >> 32) as u32,
+            low: reciprocal as u32,
+            byte_factor: (256u32 << byte_shift).div_ceil(byte_ranks) as u8,
+            byte_shift: byte_shift as u8,
+        }
     }
 
+    /// Stays within lanes of 16 bits.
     #[inline(always)]
     fn u8(self, value: u8) -> u8 {
-        let estimate = ((u32::from(value) * u32::from((self.high >> 16) as u16)) >> 16) as u16;
-        let rest = u16::from(value).wrapping_sub(estimate.wrapping_mul(self.ranks as u16));
-        (estimate + u16::from(rest >= self.ranks as u16)) as u8
+        let value = u16::from(value);
+        (value + ((value * u16::from(self.byte_factor)) >> 8)).wrapping_shr(self.byte_shift.into()) as u8
     }
 
     #[inline(always)]

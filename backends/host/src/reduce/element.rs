@@ -4,6 +4,8 @@ use super::arithmetic::Number;
 use super::vector::Vectors;
 
 /// Every NaN that `narrow` produces has the same bits, because processors differ in which payload they pass on.
+///
+/// `widen` may reorder a block, if `narrow` restores the order.
 pub trait Element: Copy {
     type Wide: Number;
 
@@ -26,6 +28,15 @@ pub fn map<A: Copy, B: Copy, const N: usize>(block: [A; N], convert: impl Fn(A) 
     converted
 }
 
+/// As [`map`] within one type, where the first value that `map` fills in would make the compiler split its vectors.
+#[inline(always)]
+pub fn update<T: Copy, const N: usize>(mut block: [T; N], change: impl Fn(T) -> T) -> [T; N] {
+    for value in &mut block {
+        *value = change(*value);
+    }
+    block
+}
+
 macro_rules! native {
     ($($type:ty: $nan:expr;)*) => {$(
         impl Element for $type {
@@ -38,7 +49,7 @@ macro_rules! native {
 
             #[inline(always)]
             unsafe fn narrow<V: Vectors, const N: usize>(block: [Self; N]) -> [Self; N] {
-                map(block, |value| if Number::is_nan(value) { $nan } else { value })
+                update(block, |value| if Number::is_nan(value) { $nan } else { value })
             }
         }
     )*};
@@ -65,8 +76,9 @@ impl Element for F16 {
 
     #[inline(always)]
     unsafe fn narrow<V: Vectors, const N: usize>(block: [f32; N]) -> [Self; N] {
-        // SAFETY: passed on from the caller. The conversion keeps the top of the one NaN's payload, all ones.
-        unsafe { V::narrow_halves(f32::narrow::<V, N>(block)) }
+        // SAFETY: passed on from the caller.
+        let halves = unsafe { V::narrow_halves(block) };
+        update(halves, |half| if (half.0 & 0x7fff).cast_signed() > 0x7c00 { Self(0x7fff) } else { half })
     }
 }
 
@@ -74,21 +86,47 @@ impl Element for F16 {
 #[repr(transparent)]
 pub struct Bf16(u16);
 
+impl Bf16 {
+    /// The pairs of a shorter block do not fill a vector.
+    const FEWEST_TO_PAIR: usize = 32;
+
+    /// To nearest even, with subnormals, which the processors' own bf16 instructions flush.
+    #[inline(always)]
+    fn round(value: f32) -> u32 {
+        let bits = value.to_bits();
+        let rounded = bits.wrapping_add(0x7fff + (bits >> 16 & 1)) >> 16;
+        if value.is_nan() { 0x7fff } else { rounded }
+    }
+}
+
+/// A block widens to one element of each pair and then the other, which takes no shuffles.
 impl Element for Bf16 {
     type Wide = f32;
 
     #[inline(always)]
     unsafe fn widen<V: Vectors, const N: usize>(block: [Self; N]) -> [f32; N] {
-        map(block, |value| f32::from_bits(u32::from(value.0) << 16))
+        if const { N < Self::FEWEST_TO_PAIR } {
+            return map(block, |value| f32::from_bits(u32::from(value.0) << 16));
+        }
+        let mut wide = [0.0; N];
+        for i in 0..N / 2 {
+            // SAFETY: the pair is within the block.
+            let pair = unsafe { block.as_ptr().cast::<u32>().add(i).read_unaligned() };
+            (wide[i], wide[N / 2 + i]) = (f32::from_bits(pair << 16), f32::from_bits(pair & !0xffff));
+        }
+        wide
     }
 
-    /// To nearest even, with subnormals, which the processors' own bf16 instructions flush.
     #[inline(always)]
     unsafe fn narrow<V: Vectors, const N: usize>(block: [f32; N]) -> [Self; N] {
-        map(block, |value| {
-            let bits = value.to_bits();
-            let rounded = bits.wrapping_add(0x7fff + (bits >> 16 & 1)) >> 16;
-            Self(if value.is_nan() { 0x7fff } else { rounded } as u16)
-        })
+        if const { N < Self::FEWEST_TO_PAIR } {
+            return map(block, |value| Self(Self::round(value) as u16));
+        }
+        let mut pairs = [0u32; N];
+        for i in 0..N / 2 {
+            pairs[i] = Self::round(block[i]) | Self::round(block[N / 2 + i]) << 16;
+        }
+        // SAFETY: the first half of `pairs` is as long as the result.
+        unsafe { std::mem::transmute_copy(&pairs) }
     }
 }

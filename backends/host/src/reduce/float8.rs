@@ -7,7 +7,7 @@ use super::vector::Vectors;
 /// there is no room for either, the code of negative zero is the NaN.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct Float8<const MANTISSA_BITS: u32, const BIAS: u32, const LARGEST: u32>(u8);
+pub struct Float8<const MANTISSA_BITS: u32, const BIAS: u32, const LARGEST: u32>(pub u8);
 
 pub type E4M3 = Float8<3, 7, 0x7e>;
 pub type E5M2 = Float8<2, 15, 0x7b>;
@@ -15,18 +15,19 @@ pub type E4M3Fnuz = Float8<3, 8, 0x7f>;
 pub type E5M2Fnuz = Float8<2, 16, 0x7f>;
 
 impl<const MANTISSA_BITS: u32, const BIAS: u32, const LARGEST: u32> Float8<MANTISSA_BITS, BIAS, LARGEST> {
-    const IS_FNUZ: bool = LARGEST == 0x7f;
-    const HAS_INFINITY: bool = LARGEST < 0x7e;
+    pub const IS_FNUZ: bool = LARGEST == 0x7f;
+    pub const HAS_INFINITY: bool = LARGEST < 0x7e;
+    pub const NAN: u32 = if Self::IS_FNUZ { 0x80 } else { 0x7f };
     const DROPPED_BITS: u32 = 23 - MANTISSA_BITS;
     /// What an f32's exponent field has more.
     const REBIAS: u32 = (127 - BIAS) << 23;
-    const SMALLEST_NORMAL: u32 = Self::REBIAS + (1 << 23);
+    pub const SMALLEST_NORMAL: u32 = Self::REBIAS + (1 << 23);
     /// The f32 whose last bit is worth the smallest subnormal.
-    const SUBNORMAL_BASE: u32 = Self::SMALLEST_NORMAL + (Self::DROPPED_BITS << 23);
+    pub const SUBNORMAL_BASE: u32 = Self::SMALLEST_NORMAL + (Self::DROPPED_BITS << 23);
 
     #[inline(always)]
-    fn to_f32(self) -> f32 {
-        let code = i32::from(self.0.cast_signed()).cast_unsigned();
+    pub const fn to_f32(self) -> f32 {
+        let code = self.0.cast_signed() as u32;
         let magnitude = code & 0x7f;
         let subnormal = f32::from_bits(Self::SUBNORMAL_BASE | magnitude) - f32::from_bits(Self::SUBNORMAL_BASE);
         let normal = (magnitude << Self::DROPPED_BITS) + Self::REBIAS;
@@ -37,7 +38,7 @@ impl<const MANTISSA_BITS: u32, const BIAS: u32, const LARGEST: u32> Float8<MANTI
     }
 
     #[inline(always)]
-    fn from_f32(value: f32) -> Self {
+    pub fn from_f32(value: f32) -> Self {
         let (sign, magnitude) = (value.to_bits() >> 24 & 0x80, value.to_bits() & u32::MAX >> 1);
         let subnormal = (f32::from_bits(magnitude) + f32::from_bits(Self::SUBNORMAL_BASE)).to_bits() & 0xff;
         let to_nearest_even = (1 << (Self::DROPPED_BITS - 1)) - 1 + (magnitude >> Self::DROPPED_BITS & 1);
@@ -45,7 +46,7 @@ impl<const MANTISSA_BITS: u32, const BIAS: u32, const LARGEST: u32> Float8<MANTI
         let finite = if magnitude < Self::SMALLEST_NORMAL { subnormal } else { normal.min(LARGEST) };
         let code = if Self::HAS_INFINITY && magnitude == f32::INFINITY.to_bits() { LARGEST + 1 } else { finite };
         let signed = if Self::IS_FNUZ && code == 0 { 0 } else { code | sign };
-        Self(if value.is_nan() { 0x7f + u32::from(Self::IS_FNUZ) } else { signed } as u8)
+        Self(if value.is_nan() { Self::NAN } else { signed } as u8)
     }
 }
 

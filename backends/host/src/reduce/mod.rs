@@ -3,10 +3,13 @@
 mod arithmetic;
 mod element;
 mod float8;
+mod fold;
+#[cfg(target_arch = "x86_64")]
+mod vbmi;
 mod vector;
 
 use anyccl_core::{DataType, Reduction};
-use arithmetic::{Combine, Max, Mean, Min, Prod, Scale, Sum};
+use arithmetic::{Max, Mean, Min, Prod, Scale, Sum};
 use element::{Bf16, Element, F16};
 use vector::Vectors;
 
@@ -27,6 +30,9 @@ pub enum InstructionSet {
     #[cfg(target_arch = "x86_64")]
     #[strum(to_string = "AVX-512")]
     Avx512,
+    #[cfg(target_arch = "x86_64")]
+    #[strum(to_string = "AVX-512 VBMI")]
+    Avx512Vbmi,
 }
 
 impl InstructionSet {
@@ -38,6 +44,8 @@ impl InstructionSet {
             (Self::Avx2, vector::Avx2::is_available()),
             #[cfg(target_arch = "x86_64")]
             (Self::Avx512, vector::Avx512::is_available()),
+            #[cfg(target_arch = "x86_64")]
+            (Self::Avx512Vbmi, vbmi::is_available()),
         ];
         sets.into_iter().filter_map(|(set, available)| available.then_some(set)).collect()
     }
@@ -58,6 +66,8 @@ impl Kernels {
             InstructionSet::Avx2 => select::<vector::Avx2>,
             #[cfg(target_arch = "x86_64")]
             InstructionSet::Avx512 => select::<vector::Avx512>,
+            #[cfg(target_arch = "x86_64")]
+            InstructionSet::Avx512Vbmi => vbmi::select,
         };
         Self(std::array::from_fn(|kind| std::array::from_fn(|op| select(DataType::ALL[kind], Reduction::ALL[op]))))
     }
@@ -100,62 +110,6 @@ fn select<V: Vectors>(data_type: DataType, reduction: Reduction) -> Kernel {
         DataType::E5M2Fnuz => of::<V, float8::E5M2Fnuz>,
     };
     select(reduction)
-}
-
-/// The body of every [`Kernel`]. `WIDE` elements fill as many registers as `V` can spare.
-#[inline(always)]
-unsafe fn fold<V: Vectors, E: Element, C: Combine<E::Wide>, const WIDE: usize>(
-    sources: &[usize],
-    destinations: &[usize],
-    bytes: usize,
-    scalar: u64,
-) {
-    // SAFETY: passed on from the kernel's caller. An element is any bytes, and no longer than the scalar.
-    unsafe {
-        let how = C::new(scalar, || E::widen::<V, 1>(std::mem::transmute_copy(&scalar.to_le_bytes()))[0]);
-        let mut done = 0;
-        if bytes >= size_of::<[E; WIDE]>() {
-            // Copying the pointers of the usual shapes lets them stay in registers.
-            done = match (sources, destinations) {
-                (&[a, b], &[to]) => fold_blocks::<V, E, C, WIDE>(how, &[a, b], &[to], 0, bytes),
-                (&[a, b], &[to, also]) => fold_blocks::<V, E, C, WIDE>(how, &[a, b], &[to, also], 0, bytes),
-                _ => fold_blocks::<V, E, C, WIDE>(how, sources, destinations, 0, bytes),
-            };
-        }
-        done = fold_blocks::<V, E, C, 16>(how, sources, destinations, done, bytes);
-        fold_blocks::<V, E, C, 1>(how, sources, destinations, done, bytes);
-    }
-}
-
-/// Folds as many whole blocks of `N` elements as lie between `at` and `end`, and returns where it stopped.
-#[inline(always)]
-unsafe fn fold_blocks<V: Vectors, E: Element, C: Combine<E::Wide>, const N: usize>(
-    how: C,
-    sources: &[usize],
-    destinations: &[usize],
-    mut at: usize,
-    end: usize,
-) -> usize {
-    let Some((first, others)) = sources.split_first() else { return end };
-    while at + size_of::<[E; N]>() <= end {
-        // SAFETY: the block ends within every operand, and `V` is available: both promised by the kernel's caller.
-        unsafe {
-            let mut total = E::widen::<V, N>(((first + at) as *const [E; N]).read_unaligned());
-            total = element::map(total, |value| how.enter(value));
-            for source in others {
-                let next = E::widen::<V, N>(((source + at) as *const [E; N]).read_unaligned());
-                for i in 0..N {
-                    total[i] = C::combine(total[i], how.enter(next[i]));
-                }
-            }
-            let result = E::narrow::<V, N>(element::map(total, |value| how.leave(value)));
-            for destination in destinations {
-                ((destination + at) as *mut [E; N]).write_unaligned(result);
-            }
-        }
-        at += size_of::<[E; N]>();
-    }
-    at
 }
 
 /// # Safety
