@@ -33,24 +33,29 @@ pub enum Collective {
 impl Collective {
     pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
 
+    #[inline]
     pub const fn reduces(self) -> bool {
         matches!(self, Self::AllReduce | Self::Reduce | Self::ReduceScatter)
     }
 
+    #[inline]
     pub const fn has_root(self) -> bool {
         matches!(self, Self::Broadcast | Self::Reduce | Self::Gather | Self::Scatter | Self::Send | Self::Recv)
     }
 
+    #[inline]
     pub const fn is_transfer(self) -> bool {
         matches!(self, Self::Send | Self::Recv)
     }
 
     /// Whether a chunk is a block. Otherwise there is one block, which a schedule cuts as it likes.
+    #[inline]
     pub const fn has_block_per_rank(self) -> bool {
         matches!(self, Self::AllGather | Self::ReduceScatter | Self::AllToAll | Self::Gather | Self::Scatter)
     }
 
     /// A rank's buffers when a block has one byte.
+    #[inline]
     pub fn footprint(self, root: usize, rank: usize, ranks: usize) -> Footprint {
         let (at_root, own) = (usize::from(rank == root), rank as isize);
         let (input, output, in_place) = match self {

@@ -56,12 +56,14 @@ struct Receipt(u64);
 impl Receipt {
     const SLOT_BITS: u32 = 4 * DEPTH as u32;
 
+    #[inline(always)]
     fn plus(self, given: u64) -> Self {
         let slots = (self.0 << 4 | given) & ((1 << Self::SLOT_BITS) - 1);
         Self((self.0 >> Self::SLOT_BITS).wrapping_add(1) << Self::SLOT_BITS | slots)
     }
 
     /// How many more messages this covers than the first `known`. An old receipt covers none.
+    #[inline(always)]
     fn news(self, known: u64) -> u64 {
         let ahead = (self.0 >> Self::SLOT_BITS).wrapping_sub(known) & (u64::MAX >> Self::SLOT_BITS);
         if ahead <= DEPTH as u64 { ahead } else { 0 }
@@ -76,16 +78,19 @@ struct FreeSlots {
 }
 
 impl FreeSlots {
+    #[inline(always)]
     fn warmest(self) -> u64 {
         self.slots & 0xf
     }
 
+    #[inline(always)]
     fn take_warmest(&mut self) -> u64 {
         let slot = self.warmest();
         *self = Self { slots: self.slots >> 4, count: self.count - 1 };
         slot
     }
 
+    #[inline(always)]
     fn take_coldest(&mut self) -> u64 {
         self.count -= 1;
         let slot = self.slots >> (4 * self.count);
@@ -93,10 +98,12 @@ impl FreeSlots {
         slot
     }
 
+    #[inline(always)]
     fn put_warm(&mut self, slot: u64) {
         *self = Self { slots: self.slots << 4 | slot, count: self.count + 1 };
     }
 
+    #[inline(always)]
     fn put_cold(&mut self, slot: u64) {
         *self = Self { slots: self.slots | slot << (4 * self.count), count: self.count + 1 };
     }
