@@ -9,8 +9,9 @@ use super::message::Note;
 use super::shared::Shared;
 use super::table::Table;
 
-/// News goes out at once, but then no more often than this. So when many ranks leave, few messages tell of it.
-const NEWS_INTERVAL: Duration = Duration::from_millis(10);
+/// News goes out at once, but then no more often than this. So when many ranks leave, few messages tell of it,
+/// and it still crosses a tree of thousands within a second.
+const NEWS_INTERVAL: Duration = Duration::from_millis(40);
 /// In an orderly end this rank is about to leave too, and need not mend anything.
 const MEND_DELAY: Duration = Duration::from_millis(20);
 const RETRY_DELAY: Duration = Duration::from_millis(200);
@@ -74,6 +75,14 @@ impl News {
         }
     }
 
+    pub fn hear(&mut self, departed: Vec<usize>, from: &mut Link) {
+        let was_up_to_date = from.told == self.departed.len();
+        departed.into_iter().for_each(|rank| self.note_departure(rank));
+        if was_up_to_date {
+            from.told = self.departed.len();
+        }
+    }
+
     /// Starts the duties, from the links of the join.
     pub fn tie_up(&mut self, table: &Table) {
         let position = table.rows[self.shared.seat.rank].position;
@@ -86,19 +95,22 @@ impl News {
         dues.chain(links.iter().any(|link| link.told < self.departed.len()).then_some(self.quiet_until)).min()
     }
 
-    pub fn spread_if_due(&mut self, links: &mut Vec<Link>) {
+    pub fn spread_if_due(&mut self, links: &mut [Link]) {
         if Instant::now() >= self.quiet_until {
             self.spread(links);
         }
     }
 
-    pub fn spread(&mut self, links: &mut Vec<Link>) {
+    pub fn spread(&mut self, links: &mut [Link]) {
         for link in links.iter_mut().filter(|link| link.told < self.departed.len()) {
             link.say(&Note::Departed(self.departed[link.told..].to_vec()));
             link.told = self.departed.len();
             self.quiet_until = Instant::now() + NEWS_INTERVAL;
         }
-        // A rank that has withdrawn keeps its end open, and such links would pile up.
+    }
+
+    /// A rank that has withdrawn keeps its end open, and such links would pile up.
+    pub fn prune(&self, links: &mut Vec<Link>) {
         for mut link in links.extract_if(.., |link| link.role == Role::Neighbour && self.has_departed(link.peer)) {
             link.say(&Note::Unlink);
         }

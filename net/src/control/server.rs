@@ -127,6 +127,7 @@ impl Server {
         self.gather.advance(&mut self.links);
         self.mend();
         self.news.spread_if_due(&mut self.links);
+        self.news.prune(&mut self.links);
         match self.gate.shortage.take_if(|shortage| shortage.since.elapsed() > SHORTAGE_LIMIT) {
             Some(shortage) => Err(shortage.error.into()),
             None => Ok(()),
@@ -238,7 +239,7 @@ impl Server {
                 self.gather.break_from(round, cause, &mut self.links);
             }
             (Note::Departed(all), _) if all.iter().all(|&rank| rank < ranks) => {
-                all.into_iter().for_each(|rank| self.news.note_departure(rank));
+                self.news.hear(all, &mut self.links[index]);
             }
             (Note::Unlink, Role::Entry | Role::Neighbour) => return Ok(false),
             _ => return Err(Error::NONSENSE),

@@ -71,3 +71,40 @@ fn a_rank_that_has_withdrawn_still_asks_and_answers() {
     assert!(matches!(meshes[2].exchange(&()), Err(Error::Departed(1))));
     assert!(departures[1].recv_timeout(Duration::from_millis(50)).is_err());
 }
+
+/// In this network namespace, refused ones too.
+fn connections_dialled() -> usize {
+    let counters = std::fs::read_to_string("/proc/thread-self/net/snmp").unwrap();
+    let mut rows = counters.lines().filter(|row| row.starts_with("Tcp:")).map(str::split_whitespace);
+    let mut columns = rows.next().unwrap().zip(rows.next().unwrap());
+    columns.find(|(name, _)| *name == "ActiveOpens").unwrap().1.parse().unwrap()
+}
+
+#[test]
+fn leaving_in_any_order_takes_few_connections_a_rank() {
+    const RANKS: usize = 256;
+    isolated(|| {
+        allow_many_descriptors();
+        for order in ["up", "down", "random", "at once"] {
+            let mut meshes = connected(RANKS, RANKS);
+            let before = connections_dialled();
+            match order {
+                "down" => meshes.reverse(),
+                "random" => fastrand::Rng::with_seed(4).shuffle(&mut meshes),
+                _ => {}
+            }
+            thread::scope(|scope| {
+                for mesh in meshes {
+                    if order == "at once" {
+                        scope.spawn(|| drop(mesh));
+                    } else {
+                        drop(mesh);
+                        thread::sleep(Duration::from_millis(1));
+                    }
+                }
+            });
+            let dialled = connections_dialled() - before;
+            assert!(dialled < 12 * RANKS, "{dialled} connections when leaving {order}");
+        }
+    });
+}

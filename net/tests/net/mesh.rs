@@ -138,9 +138,7 @@ fn a_pending_join_can_be_given_up() {
 #[test]
 fn many_ranks_hold_few_descriptors_and_leave_nothing() {
     isolated(|| {
-        let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
-        let raised = rustix::process::Rlimit { current: limit.maximum, ..limit };
-        rustix::process::setrlimit(rustix::process::Resource::Nofile, raised).unwrap();
+        allow_many_descriptors();
         new_id();
         let before = (descriptors(), threads());
         for _ in 0..200 {

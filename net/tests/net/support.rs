@@ -121,3 +121,10 @@ pub fn run(script: &str) {
     let path = format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap());
     assert!(Command::new("sh").args(["-ec", script]).env("PATH", path).status().unwrap().success(), "{script}");
 }
+
+/// For many ranks in one process.
+pub fn allow_many_descriptors() {
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+    let raised = rustix::process::Rlimit { current: limit.maximum, ..limit };
+    rustix::process::setrlimit(rustix::process::Resource::Nofile, raised).unwrap();
+}
