@@ -6,9 +6,9 @@ use std::{fs, thread};
 use anyccl::raw::{self, Call, Shape};
 use anyccl::{Algorithm, Backend, Buffer, Communicator, Config, DataType, Device, Error, Operation, Stream, UniqueId};
 use anyccl_cli::harness::{Backends, Batch, Launch, Team};
-use anyccl_cli::reference::{Alignment, Collective, Operator, Trial, Values};
+use anyccl_cli::reference::{Alignment, Collective, Trial};
 use anyhow::{Result, ensure};
-use itertools::{Itertools, iproduct};
+use itertools::Itertools;
 
 use crate::platform::Platform;
 use crate::support::*;
@@ -73,14 +73,10 @@ fn passes_with_every_algorithm(team: &Team, batches: &[Batch]) -> Result<()> {
     })
 }
 
-fn any_values(trial: Trial) -> Trial {
-    Trial { values: Values::Any, ..trial }
-}
-
 fn gpus_on_several_machines(platform: Platform) -> Result<()> {
     let batches = [
         Launch::Eager.of(of_counts(DataType::F32, &[0, 1, 7001])),
-        Launch::Graph.of(of_counts(DataType::I8, &[301]).chain(sums(DataType::Bf16, &[40_009]).map(any_values))),
+        Launch::Graph.of(of_counts(DataType::I8, &[301]).chain(sums(DataType::Bf16, &[40_009]))),
     ];
     passes_with_every_algorithm(&team(&[platform.backend], &[0, 1, 0, 0], 4), &batches[..1])?;
     passes(team(&[platform.backend], &[0, 0, 1, 1], 4), &batches)?;
@@ -122,12 +118,18 @@ fn counters_wrap(platform: Platform) -> Result<()> {
 #[cfg(all(feature = "cuda", feature = "hip"))]
 mod cpus_and_both_vendors {
     use anyccl::Backend::{Cuda, Hip, Host};
+    use anyccl_cli::reference::{Operator, Values};
     use anyccl_vgpu::VirtualGpu;
+    use itertools::iproduct;
 
     use super::*;
 
     fn isolate(test: impl FnOnce() -> Result<()>) -> Result<()> {
         crate::platform::isolate(Some(VirtualGpu::both().devices(4).multiprocessors(4)), test)
+    }
+
+    fn any_values(trial: Trial) -> Trial {
+        Trial { values: Values::Any, ..trial }
     }
 
     #[test]
@@ -141,7 +143,7 @@ mod cpus_and_both_vendors {
     fn as_processes_on_several_machines_and_in_graphs() -> Result<()> {
         let batches = [
             Launch::Graph.of(of_counts(DataType::I32, &[2, 5003])),
-            Launch::Eager.of(sums(DataType::F32, &[70_001]).map(any_values)),
+            Launch::Eager.of(sums(DataType::F32, &[70_001])),
         ];
         isolate(|| passes(team(&[Hip, Hip, Host, Cuda, Host], &[0, 0, 0, 1, 1], 1), &batches))
     }
@@ -195,20 +197,22 @@ fn a_fault_reaches_a_rank_through_another_island(platform: Platform) -> Result<(
     Ok(())
 }
 
-/// The sender has gone before the receiver makes its first call.
+/// The receiver comes late. By then the sender has gone or, if its pipe is still opening, waits to be dropped.
 fn a_peer_leaves_after_its_last_call(platform: Platform) -> Result<()> {
     let in_reverse = pairs(platform).map(|[gpu, peer]| [peer, gpu]);
     for [sender, receiver] in pairs(platform).chain(in_reverse) {
-        let (from, to) = (sender.rank(), receiver.rank());
-        for value in [5, 6] {
-            sender.run(Operation::send(&filled(&sender, value, 1000)?, to))?;
-        }
-        drop(sender);
-        let mut buffer = filled(&receiver, 0, 1000)?;
-        for value in [5, 6] {
-            receiver.run(Operation::recv(&mut buffer, from))?;
-            assert_all(&buffer, value);
-        }
+        let (from, to, mut buffer) = (sender.rank(), receiver.rank(), filled(&receiver, 0, 1000)?);
+        let messages = [filled(&sender, 5, 1000)?, filled(&sender, 6, 1000)?];
+        let send_and_leave = || {
+            let sender = sender;
+            messages.iter().try_for_each(|message| sender.run(Operation::send(message, to)))
+        };
+        while_waiting(send_and_leave, || {
+            for value in [5, 6] {
+                receiver.run(Operation::recv(&mut buffer, from)).unwrap();
+                assert_all(&buffer, value);
+            }
+        })?;
         let outcome = receiver.run(Operation::recv(&mut buffer, from));
         assert!(matches!(outcome, Err(Error::PeerDeparted { rank }) if rank == from), "{outcome:?}");
     }

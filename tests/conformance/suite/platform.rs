@@ -65,7 +65,6 @@ pub fn isolate(gpu: Option<VirtualGpu>, test: impl FnOnce() -> Result<()>) -> Re
 pub fn this_test() -> Command {
     let mut command = Command::new(env::current_exe().unwrap());
     command.args([thread::current().name().unwrap(), "--exact", "--nocapture"]).env(ISOLATED, "1");
-    command.env("NCCL_SOCKET_IFNAME", "lo");
     command
 }
 
