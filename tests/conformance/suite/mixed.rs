@@ -141,10 +141,8 @@ mod cpus_and_both_vendors {
 
     #[test]
     fn as_processes_on_several_machines_and_in_graphs() -> Result<()> {
-        let batches = [
-            Launch::Graph.of(of_counts(DataType::I32, &[2, 5003])),
-            Launch::Eager.of(sums(DataType::F32, &[70_001])),
-        ];
+        let batches =
+            [Launch::Graph.of(of_counts(DataType::I32, &[2, 5003])), Launch::Eager.of(sums(DataType::F32, &[70_001]))];
         isolate(|| passes(team(&[Hip, Hip, Host, Cuda, Host], &[0, 0, 0, 1, 1], 1), &batches))
     }
 
