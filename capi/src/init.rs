@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Release;
 
-use anyccl::{Device, Error, Seat, UniqueId};
+use anyccl::{Device, Seat, UniqueId};
 
 use crate::comm::{Comm, Phase};
 use crate::config::Wishes;
@@ -21,7 +21,7 @@ use crate::{config, fork};
 pub struct RawId([u8; UniqueId::BYTES]);
 
 pub fn unique_id(id: Out<'_, RawId>) -> Result<()> {
-    answer(id, RawId(UniqueId::new().map_err(Error::from)?.to_bytes()))
+    answer(id, RawId(UniqueId::new()?.to_bytes()))
 }
 
 fn cleared(place: Option<Place>) -> Result<Place> {
@@ -51,7 +51,7 @@ pub unsafe fn init_rank(
         }
         // SAFETY: the caller's pointers.
         let (ids, wishes) = unsafe { (array(ids, id_count as usize, "commIds")?, config::wishes(config)?) };
-        let id = UniqueId::from_bytes(&ids[0].0).map_err(Error::from)?;
+        let id = UniqueId::from_bytes(&ids[0].0)?;
         let seat = Seat::new(id, rank, ranks)?;
         // SAFETY: likewise.
         let (device, mut config) = unsafe { config::options(options, settings.config.clone()) }?;
@@ -64,7 +64,7 @@ pub unsafe fn init_rank(
 
 pub unsafe fn init_all(places: *const AtomicUsize, ranks: c_int, ordinals: *const c_int) -> Result<Code> {
     group::defer(|group| {
-        let (id, ranks) = (UniqueId::local().map_err(Error::from)?, natural(ranks, "the number of devices")?);
+        let (id, ranks) = (UniqueId::local()?, natural(ranks, "the number of devices")?);
         Seat::new(id, 0, ranks)?;
         // SAFETY: both arrays have an entry for each rank, and the second may be NULL.
         let (places, ordinals) = unsafe { (array(places, ranks, "comms")?, array(ordinals, ranks, "").ok()) };
