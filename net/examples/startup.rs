@@ -25,7 +25,7 @@ impl Handler for Witness {
 }
 
 fn on_host(host: usize) -> Options {
-    Options { interfaces: Some("=lo".into()), host: Some(host.to_string()), ..Options::default() }
+    Options { interfaces: Some("=lo".parse().unwrap()), host: Some(host.to_string()), ..Options::default() }
 }
 
 /// From a common start until the last has finished.

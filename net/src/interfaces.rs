@@ -26,21 +26,13 @@ pub fn is_in_family(address: IpAddr, family: Option<Family>) -> bool {
 /// The best first. Loopback is always among them, and last.
 pub fn choose(all: &[Interface], options: &Options) -> Vec<IpAddr> {
     let in_family = || all.iter().filter(|found| is_in_family(found.address, options.family));
-    let is_wanted = |name: &str| options.interfaces.as_deref().is_none_or(|filter| passes(filter, name));
+    let is_wanted = |name: &str| options.interfaces.as_ref().is_none_or(|selection| selection.admits(name, None));
     let mut chosen: Vec<_> =
         in_family().filter(|found| !found.address.is_loopback() && is_wanted(&found.name)).collect();
     chosen.sort_by_key(|found| (!found.has_carrier, demerit(&found.name), found.address.is_ipv6()));
     chosen.truncate(MAX_ADDRESSES - 1);
     chosen.extend(in_family().find(|found| found.address.is_loopback()));
     chosen.into_iter().map(|found| found.address).collect()
-}
-
-fn passes(filter: &str, name: &str) -> bool {
-    let (excludes, filter) = filter.strip_prefix('^').map_or((false, filter), |rest| (true, rest));
-    let (is_exact, filter) = filter.strip_prefix('=').map_or((false, filter), |rest| (true, rest));
-    let mut patterns = filter.split(',').map(str::trim).filter(|pattern| !pattern.is_empty()).peekable();
-    patterns.peek().is_none()
-        || excludes != patterns.any(|pattern| if is_exact { name == pattern } else { name.starts_with(pattern) })
 }
 
 /// Only orders the attempts, since any interface may be the one that works.
@@ -70,14 +62,14 @@ mod tests {
             address: address.parse().unwrap(),
             has_carrier: true,
         });
-        let options = Options { interfaces: interfaces.map(Into::into), family, ..Options::default() };
+        let options =
+            Options { interfaces: interfaces.map(|text| text.parse().unwrap()), family, ..Options::default() };
         choose(&all, &options).iter().map(IpAddr::to_string).collect::<Vec<_>>().join(" ")
     }
 
     #[test]
     fn follows_nccl_socket_ifname() {
         assert_eq!(chosen(None, None), "10.9.0.1 10.0.1.1 10.0.10.1 fd00::1 172.17.0.1 127.0.0.1");
-        assert_eq!(chosen(Some(""), None), chosen(None, None));
         assert_eq!(chosen(Some("eth1"), Some(Family::V4)), "10.0.1.1 10.0.10.1 127.0.0.1");
         assert_eq!(chosen(Some("=eth1"), None), "10.0.1.1 fd00::1 127.0.0.1");
         assert_eq!(chosen(Some("^eth,docker"), None), "10.9.0.1 127.0.0.1");

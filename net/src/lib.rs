@@ -15,6 +15,7 @@ mod rendezvous;
 mod roster;
 mod seat;
 mod secret;
+mod selection;
 mod site;
 
 pub use control::Handler;
@@ -23,6 +24,7 @@ pub use id::UniqueId;
 pub use mesh::Mesh;
 pub use parking::Socket;
 pub use roster::Roster;
+pub use selection::Selection;
 
 /// Ranks of different versions refuse each other's ids and calls.
 const WIRE_VERSION: u8 = 2;
@@ -30,9 +32,8 @@ const WIRE_VERSION: u8 = 2;
 /// How a rank appears on the network.
 #[derive(Clone, Default)]
 pub struct Options {
-    /// `NCCL_SOCKET_IFNAME`: prefixes of interface names, between commas. `^` in front excludes them, and `=` asks
-    /// for whole names.
-    pub interfaces: Option<String>,
+    /// `NCCL_SOCKET_IFNAME`.
+    pub interfaces: Option<Selection>,
     /// `NCCL_SOCKET_FAMILY`.
     pub family: Option<Family>,
     /// `NCCL_HOSTID`, in place of the host's name.

@@ -1,6 +1,8 @@
 use serde::{Deserialize, Serialize};
 
-use crate::fabric::{AdapterFilter, Fabric, FabricKind, machine_has_rdma};
+use anyccl_net::Selection;
+
+use crate::fabric::{Fabric, FabricKind, machine_has_rdma};
 use crate::network::Network;
 use crate::opening::OpeningPipe;
 use crate::tcp::TcpPipe;
@@ -13,7 +15,7 @@ pub struct Options {
     /// `NCCL_IB_DISABLE`.
     pub rdma_disabled: bool,
     /// `NCCL_IB_HCA`.
-    pub adapters: Option<String>,
+    pub adapters: Option<Selection>,
     /// `NCCL_NET`.
     pub network: Option<String>,
 }
@@ -73,11 +75,7 @@ impl Transport {
             if providers.is_empty() {
                 return Err(Error::Unavailable("NCCL_IB_DISABLE is set".into()));
             }
-            Fabric::open(
-                &providers,
-                &AdapterFilter::parse(options.adapters.as_deref().unwrap_or_default())?,
-                local_rank,
-            )
+            Fabric::open(&providers, options.adapters.as_ref(), local_rank)
         };
         let fabric = if demands_fabric && (has_remote_peers || options.shared_memory_disabled) {
             let unmet = |error| Error::Unavailable(format!("NCCL_NET={setting} demands a fabric, but: {error}"));

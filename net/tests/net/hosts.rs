@@ -105,7 +105,7 @@ fn the_interface_that_works_is_found_over_ipv6() {
 fn an_unreachable_rank_is_named_with_its_addresses() {
     isolated(|| {
         let hosts = cluster(|host| format!("10.1.0.{host}/24"));
-        let dead_end = Options { interfaces: Some("ib".into()), ..Options::default() };
+        let dead_end = Options { interfaces: Some("ib".parse().unwrap()), ..Options::default() };
         let check = |error: Option<Error>, address: &str| {
             assert!(matches!(error, Some(Error::Unreachable { from: 1, peer: 0, .. })), "{error:?}");
             let text = error.unwrap().to_string();

@@ -12,7 +12,7 @@ pub const PATIENT: Duration = Duration::from_secs(60);
 pub const BRIEF: Duration = Duration::from_millis(700);
 
 pub fn loopback() -> Options {
-    Options { interfaces: Some("=lo".into()), secret: Some("a test's secret".into()), ..Options::default() }
+    Options { interfaces: Some("=lo".parse().unwrap()), secret: Some("a test's secret".into()), ..Options::default() }
 }
 
 /// Ranks of different hosts talk over TCP.

@@ -5,10 +5,11 @@ use std::ptr::{null, null_mut};
 use std::sync::atomic::AtomicU64;
 use std::{fmt, iter};
 
+use anyccl_net::Selection;
 use serde::{Deserialize, Serialize};
 
 use super::abi::*;
-use super::adapters::{AdapterFilter, port_of};
+use super::adapters::port_of;
 use super::library::{Library, library, string};
 use super::object::{Info, Object};
 use super::protocol::GRANT_BYTES;
@@ -120,7 +121,7 @@ fn ask(library: &'static Library, provider: &str) -> Info {
 }
 
 impl Domain {
-    pub fn open(providers: &[&str], filter: &AdapterFilter, turn: usize) -> Result<Self> {
+    pub fn open(providers: &[&str], filter: Option<&Selection>, turn: usize) -> Result<Self> {
         let library = library()?;
         let mut refused = Vec::new();
         for provider in providers {
@@ -132,7 +133,7 @@ impl Domain {
             // The best come first. Each adapter's first offer of the best kind is kept.
             let mut allowed = Vec::<Offer>::new();
             for offer in offers {
-                if !filter.allows(&offer.adapter, port_of(&offer.adapter)) {
+                if filter.is_some_and(|filter| !filter.admits(&offer.adapter, Some(port_of(&offer.adapter)))) {
                     refused.extend((!refused.contains(&offer.adapter)).then_some(offer.adapter));
                 } else if allowed.iter().all(|kept| kept.kind == offer.kind && kept.adapter != offer.adapter) {
                     allowed.push(offer);

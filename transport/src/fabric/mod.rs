@@ -19,9 +19,10 @@ mod tests;
 
 use std::sync::Arc;
 
+use anyccl_net::Selection;
 use parking_lot::Mutex;
 
-pub use self::adapters::{AdapterFilter, machine_has_rdma};
+pub use self::adapters::machine_has_rdma;
 use self::domain::Domain;
 pub use self::domain::FabricKind;
 use self::endpoint::Endpoint;
@@ -38,7 +39,7 @@ pub struct Fabric {
 
 impl Fabric {
     /// Uses the first of the providers that has an adapter. `turn` picks among its adapters.
-    pub fn open(providers: &[&str], filter: &AdapterFilter, turn: usize) -> Result<Self> {
+    pub fn open(providers: &[&str], filter: Option<&Selection>, turn: usize) -> Result<Self> {
         let domain = Arc::new(Domain::open(providers, filter, turn)?);
         Ok(Self { endpoint: Mutex::new(Endpoint::open(&domain)?), domain })
     }

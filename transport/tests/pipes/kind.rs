@@ -27,7 +27,7 @@ impl Kind {
         let fabric = std::env::var("ANYCCL_TEST_FABRIC").unwrap_or("tcp lo".into());
         let (provider, adapter) = fabric.split_once(' ').unwrap();
         let network = if self == Self::Fabric { format!("libfabric:{provider}") } else { "socket".into() };
-        Options { network: Some(network), adapters: Some(format!("={adapter}")), ..Options::default() }
+        Options { network: Some(network), adapters: Some(format!("={adapter}").parse().unwrap()), ..Options::default() }
     }
 
     pub fn transport(self) -> Transport {

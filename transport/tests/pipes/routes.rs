@@ -3,7 +3,7 @@
 use anyccl_transport::{Card, Error, Options, Route, Transport};
 
 fn options(network: &str) -> Options {
-    Options { network: Some(network.into()), adapters: Some("=lo".into()), ..Options::default() }
+    Options { network: Some(network.into()), adapters: Some("=lo".parse().unwrap()), ..Options::default() }
 }
 
 fn card(network: &str, shared_memory_disabled: bool) -> Card {
@@ -40,7 +40,7 @@ fn a_demand_that_cannot_be_met_says_why() {
     for network in ["libfabric", "libfabric:verbs"] {
         assert!(refusal(Options { rdma_disabled: true, ..options(network) }).ends_with("NCCL_IB_DISABLE is set"));
     }
-    let filtered = Options { adapters: Some("=absent".into()), ..options("libfabric:tcp") };
+    let filtered = Options { adapters: Some("=absent".parse().unwrap()), ..options("libfabric:tcp") };
     assert!(refusal(filtered).contains("NCCL_IB_HCA allows none of"));
 }
 
