@@ -20,20 +20,22 @@ pub struct Submission<'a, D: Device> {
 /// # Safety
 /// As for [`Communicator::submit`], for each call.
 pub unsafe fn submit_group<'a, D: Device>(submissions: impl IntoIterator<Item = Submission<'a, D>>) -> Result<()> {
-    let mut sorted: Few<_> = submissions.into_iter().enumerate().collect();
+    // Filled in place, since moving a `Few` copies all its room.
+    let mut sorted = Few::new();
+    sorted.extend(submissions.into_iter().enumerate());
     // One order for all threads and processes: neither the locks nor the launches can then wait in a circle.
     sorted.sort_unstable_by_key(|(position, submission)| (submission.communicator.key(), *position));
 
-    let (mut planned, mut locked) = (Few::new(), Few::new());
+    let mut planned = Few::new();
+    let mut locked = Few::new();
     for submissions in sorted.chunk_by(|(_, a), (_, b)| std::ptr::eq(a.communicator, b.communicator)) {
         let communicator = submissions[0].1.communicator;
         let mut state = communicator.state.lock();
         let (State { executor, planner }, first) = (&mut *state, planned.len());
-        for (call, stream) in
-            join_transfers_to_self(communicator, submissions.iter().map(|(_, submission)| submission))?
-        {
+        join_transfers_to_self(communicator, submissions.iter().map(|(_, submission)| submission), |call, stream| {
             planned.push((*planner.task(&call, executor)?, planned.len(), call, stream));
-        }
+            Ok(())
+        })?;
         planned[first..].sort_unstable_by_key(|(task, position, ..)| (task.track, *position));
         locked.push((communicator, state, first..planned.len()));
     }
@@ -47,8 +49,8 @@ pub unsafe fn submit_group<'a, D: Device>(submissions: impl IntoIterator<Item = 
         *own = first..works.len();
     }
     let busy = locked.iter_mut().filter(|(.., own)| !own.is_empty());
-    let mut rows: Few<_> =
-        busy.map(|(_, state, own)| Row { executor: &mut state.executor, works: &works[own.clone()] }).collect();
+    let mut rows = Few::new();
+    rows.extend(busy.map(|(_, state, own)| Row { executor: &mut state.executor, works: &works[own.clone()] }));
     // SAFETY: passed on from the caller.
     if rows.is_empty() { Ok(()) } else { unsafe { D::Executor::launch(&mut rows) } }
 }
@@ -58,21 +60,21 @@ pub unsafe fn submit_group<'a, D: Device>(submissions: impl IntoIterator<Item = 
 fn join_transfers_to_self<'a, 'b: 'a, D: Device>(
     communicator: &Communicator<D>,
     submissions: impl Iterator<Item = &'a Submission<'b, D>> + Clone,
-) -> Result<Few<(Call, usize)>> {
+    mut emit: impl FnMut(Call, usize) -> Result<()>,
+) -> Result<()> {
     let is = |kind, call: &Call| call.shape.collective == kind && communicator.is_with_self(call);
     let bytes = |call: &Call| call.shape.count.checked_mul(call.shape.data_type.bytes());
     let mut receives = submissions.clone().filter(|submission| is(Collective::Recv, submission.call));
-    let mut calls = Few::new();
     for &Submission { call, stream, .. } in submissions.filter(|submission| !is(Collective::Recv, submission.call)) {
         if !is(Collective::Send, call) {
-            calls.push((*call, stream));
+            emit(*call, stream)?;
             continue;
         }
         let receive = receives.next().filter(|it| bytes(it.call) == bytes(call)).ok_or_else(unmatched_with_self)?;
-        calls.push((Call { output: receive.call.output, ..*call }, stream));
+        emit(Call { output: receive.call.output, ..*call }, stream)?;
         if receive.stream != stream {
-            calls.push((Call { shape: crate::Shape { count: 0, ..call.shape }, ..*call }, receive.stream));
+            emit(Call { shape: crate::Shape { count: 0, ..call.shape }, ..*call }, receive.stream)?;
         }
     }
-    receives.next().map_or(Ok(calls), |_| Err(unmatched_with_self()))
+    receives.next().map_or(Ok(()), |_| Err(unmatched_with_self()))
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyccl_core::device::{self, Row, Work};
 use anyccl_core::{Fault, FaultKind, Result};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use crate::executor::{HostExecutor, Setting};
 use crate::far::FarLink;
@@ -39,7 +39,8 @@ unsafe fn carry_on<'a>(setting: &'a Setting, bench: &'a mut Workbench, run: Run<
 /// As for [`one`], for each work.
 #[inline(never)]
 pub unsafe fn many(rows: &mut [Row<'_, HostExecutor>]) -> Result<()> {
-    let (mut ranks, mut tracks): (SmallVec<[_; 16]>, SmallVec<[_; 16]>) = (smallvec![], smallvec![]);
+    let mut ranks = SmallVec::<[_; 16]>::new();
+    let mut tracks = SmallVec::<[_; 16]>::new();
     for Row { executor: HostExecutor { bench, setting }, works } in rows {
         // A copy to oneself comes last, where it fills the time that the peers' messages take.
         let is_copy = |works: &&[Work<'_>]| works[0].task.track == device::Track::Send(setting.peers.team.rank);

@@ -8,6 +8,9 @@ use crate::link::{Arrival, Link};
 use crate::program::{Fold, Instruction, Memory, Own, Place};
 use crate::reduce::{self, Kernel};
 
+/// A message up to this size is fetched with every poll, and a longer one only with the first.
+const MOST_POLLED_BYTES: usize = 256;
+
 /// Why a lane has stopped short of its end.
 #[derive(Clone, Copy)]
 pub enum Halt {
@@ -143,7 +146,7 @@ impl Job {
     pub fn message(&self, link: &Link, setting: &Setting) -> Result<*mut u8, Halt> {
         let mut spins = self.spins;
         loop {
-            if self.anticipated_bytes > 0 {
+            if self.anticipated_bytes > 0 && (self.anticipated_bytes <= MOST_POLLED_BYTES || spins == self.spins) {
                 link.anticipate(self.anticipated_bytes, self.is_one_way);
             }
             match link.arrival(self.fingerprint) {

@@ -13,7 +13,7 @@ use crate::lane::{Halt, Job, Position};
 use crate::program::Routine;
 
 /// Of a longer message, the sender would lose lines that it is still writing.
-const MOST_ANTICIPATED_BYTES: usize = 512;
+const MOST_ANTICIPATED_BYTES: usize = 1024;
 
 /// Messages that flow one way pass through all of a link's slots, which must then fit the cache together. And only
 /// several tiles keep both ends busy.
