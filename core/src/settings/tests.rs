@@ -95,7 +95,9 @@ fn a_bad_line_is_named() {
 
 #[test]
 fn a_bad_value_names_its_variable() {
-    let is_free = |setting: &Setting| ["text", "path"].contains(&setting.kind) || setting.name == "NCCL_NET";
+    let is_free = |setting: &Setting| {
+        ["text", "path"].contains(&setting.kind) || ["NCCL_NET", "ANYCCL_SECRET"].contains(&setting.name)
+    };
     for setting in TABLE.iter().filter(|setting| !is_free(setting)) {
         let error = Machine::with(&[]).settings(&[(setting.name, "?!")]).unwrap_err();
         assert!(error.contains(&format!("{}: \"?!\"", setting.name)) && error.contains("the environment"), "{error}");
