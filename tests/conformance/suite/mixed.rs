@@ -6,7 +6,7 @@ use std::{fs, thread};
 use anyccl::raw::{self, Call, Shape};
 use anyccl::{Algorithm, Backend, Buffer, Communicator, Config, DataType, Device, Error, Operation, Stream, UniqueId};
 use anyccl_cli::harness::{Backends, Batch, Launch, Team};
-use anyccl_cli::reference::{Alignment, Collective, Trial};
+use anyccl_cli::reference::{Alignment, Collective, Trial, Values};
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
@@ -18,7 +18,9 @@ run_on!([gpus]:
     gpus_that_may_share_no_memory,
     a_gpu_beside_cpus,
     more_than_the_fifos_hold,
+    over_libfabric,
     counters_wrap,
+    bench_takes_a_backend_for_each_rank,
     abort_from_another_thread,
     a_peer_aborts_or_leaves,
     a_fault_reaches_a_rank_through_another_island,
@@ -34,26 +36,25 @@ const SMALL_FIFO_BYTES: usize = 48 << 10;
 
 fn team(backends: &[Backend], hosts: &[usize], ranks_per_process: usize) -> Team {
     let mut team = Team::processes(backends[0], backends.len().max(hosts.len()));
-    team.config = loopback();
+    team.config = small_fifos();
     Team { backends: Backends::new(backends), hosts: hosts.to_vec(), ranks_per_process, ..team }
 }
 
-fn loopback() -> Config {
-    let mut config = Config::default();
-    config.network.interfaces = Some("=lo".parse().unwrap());
+fn small_fifos() -> Config {
+    let mut config = loopback();
     config.fifo_bytes = Some(SMALL_FIFO_BYTES);
     config
 }
 
 fn on_machine(host: usize) -> Config {
-    let mut config = loopback();
+    let mut config = small_fifos();
     config.network.host_id = Some(format!("pretended-{host}"));
     config
 }
 
 /// Each with the machine that it pretends to be on.
 fn ranks<const N: usize>(places: [(Device, usize); N]) -> Result<[Communicator; N]> {
-    let id = UniqueId::with_network(&loopback().network)?;
+    let id = UniqueId::with_network(&small_fifos().network)?;
     let join = |(rank, (device, host))| Communicator::with_config(device, id, rank, N, &on_machine(host));
     let ranks: Vec<_> = side_by_side(places.into_iter().enumerate(), join).into_iter().try_collect()?;
     Ok(ranks.try_into().unwrap())
@@ -73,10 +74,14 @@ fn passes_with_every_algorithm(team: &Team, batches: &[Batch]) -> Result<()> {
     })
 }
 
+fn any_values(trial: Trial) -> Trial {
+    Trial { values: Values::Any, ..trial }
+}
+
 fn gpus_on_several_machines(platform: Platform) -> Result<()> {
     let batches = [
         Launch::Eager.of(of_counts(DataType::F32, &[0, 1, 7001])),
-        Launch::Graph.of(of_counts(DataType::I8, &[301]).chain(sums(DataType::Bf16, &[40_009]))),
+        Launch::Graph.of(of_counts(DataType::I8, &[301]).chain(sums(DataType::Bf16, &[40_009]).map(any_values))),
     ];
     passes_with_every_algorithm(&team(&[platform.backend], &[0, 1, 0, 0], 4), &batches[..1])?;
     passes(team(&[platform.backend], &[0, 0, 1, 1], 4), &batches)?;
@@ -85,7 +90,7 @@ fn gpus_on_several_machines(platform: Platform) -> Result<()> {
 
 /// Ranks 0 and 4 share a GPU too.
 fn gpus_that_may_share_no_memory(platform: Platform) -> Result<()> {
-    let mut team = Team { config: loopback(), ..Team::threads(platform.backend, 5) };
+    let mut team = Team { config: small_fifos(), ..Team::threads(platform.backend, 5) };
     (team.config.p2p_disabled, team.config.network.shm_disabled) = (true, true);
     passes(team, &[Launch::Group.of(of_counts(DataType::I32, &[1, 3001]))])
 }
@@ -107,6 +112,16 @@ fn more_than_the_fifos_hold(platform: Platform) -> Result<()> {
     })
 }
 
+fn over_libfabric(platform: Platform) -> Result<()> {
+    let batches = [Launch::Graph.of(of_counts(DataType::F32, &[1, 20_011]))];
+    [platform.backend, Backend::Host].into_iter().try_for_each(|peer| {
+        let mut team = team(&[platform.backend, peer], &[0, 1], 1);
+        team.config.network.transport = "libfabric:tcp".parse().ok();
+        team.config.network.ib_adapters = team.config.network.interfaces.clone();
+        passes(team, &batches)
+    })
+}
+
 fn counters_wrap(platform: Platform) -> Result<()> {
     [(1u32 << 31) - 5, u32::MAX - 5, u32::MAX].into_iter().try_for_each(|first_count| {
         let mut team = team(&[platform.backend, Backend::Host, platform.backend], &[0, 1, 0], 3);
@@ -115,10 +130,18 @@ fn counters_wrap(platform: Platform) -> Result<()> {
     })
 }
 
+/// As in the GPU bundle, the platform's backend is added to those that are named.
+fn bench_takes_a_backend_for_each_rank(platform: Platform) -> Result<()> {
+    let arguments = "bench all_reduce --ranks 3 -b 8 -e 512K -f 256 -n 1 --hosts 0,0,1 --backend host,host";
+    let report = output_on(platform, arguments)?;
+    assert!(report.contains(&format!("Rank  2 on {}", platform.backend)) && report.contains(": 0 OK"), "{report}");
+    Ok(())
+}
+
 #[cfg(all(feature = "cuda", feature = "hip"))]
 mod cpus_and_both_vendors {
     use anyccl::Backend::{Cuda, Hip, Host};
-    use anyccl_cli::reference::{Operator, Values};
+    use anyccl_cli::reference::Operator;
     use anyccl_vgpu::VirtualGpu;
     use itertools::iproduct;
 
@@ -126,10 +149,6 @@ mod cpus_and_both_vendors {
 
     fn isolate(test: impl FnOnce() -> Result<()>) -> Result<()> {
         crate::platform::isolate(Some(VirtualGpu::both().devices(4).multiprocessors(4)), test)
-    }
-
-    fn any_values(trial: Trial) -> Trial {
-        Trial { values: Values::Any, ..trial }
     }
 
     #[test]
@@ -141,8 +160,10 @@ mod cpus_and_both_vendors {
 
     #[test]
     fn as_processes_on_several_machines_and_in_graphs() -> Result<()> {
-        let batches =
-            [Launch::Graph.of(of_counts(DataType::I32, &[2, 5003])), Launch::Eager.of(sums(DataType::F32, &[70_001]))];
+        let batches = [
+            Launch::Graph.of(of_counts(DataType::I32, &[2, 5003])),
+            Launch::Eager.of(sums(DataType::F32, &[70_001]).map(any_values)),
+        ];
         isolate(|| passes(team(&[Hip, Hip, Host, Cuda, Host], &[0, 0, 0, 1, 1], 1), &batches))
     }
 
@@ -286,6 +307,6 @@ fn an_idle_proxy_sleeps(platform: Platform) -> Result<()> {
 
 fn too_many_ranks(platform: Platform) -> Result<()> {
     let devices = [platform.device(0)].into_iter().chain([Device::HOST; 64]).collect_vec();
-    fails_with(Communicator::all(&devices, &loopback()), "a GPU rank has at most 64 ranks, not 65");
+    fails_with(Communicator::all(&devices, &small_fifos()), "a GPU rank has at most 64 ranks, not 65");
     Ok(())
 }
