@@ -18,6 +18,7 @@ mod fallbacks;
 mod faults;
 mod graphs;
 mod groups;
+mod hazards;
 mod huge;
 mod islands;
 mod launchers;

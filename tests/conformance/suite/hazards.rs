@@ -1,18 +1,13 @@
 //! Uses that go wrong on real GPUs and drivers unless the backends take care.
 
-#![cfg(any(feature = "cuda", feature = "hip"))]
-
-#[macro_use]
-#[allow(dead_code, reason = "the suite uses the rest")]
-#[path = "../suite/platform.rs"]
-mod platform;
-
 use std::ffi::{CStr, c_char, c_void};
 
 use anyccl::raw::{self, Call, Collective, Shape, Submission};
-use anyccl::{Backend, Buffer, Communicator, Config, DataType, Error, Group, Op, Operation, Stream};
+use anyccl::{Backend, Buffer, Communicator, DataType, Error, Group, Op, Operation, Stream};
 use anyhow::Result;
-use platform::Platform;
+
+use crate::platform::Platform;
+use crate::support::loopback;
 
 run_on!([gpus]:
     calls_are_captured_in_forked_streams,
@@ -26,7 +21,7 @@ run_on!([kernels]: zero_copy_is_used_only_where_it_is_coherent);
 const COUNT: usize = 50_000;
 
 fn ranks(platform: Platform, devices: [usize; 2]) -> Result<Vec<Communicator>> {
-    Ok(Communicator::all(&devices.map(|device| platform.device(device)), &Config::default())?)
+    Ok(Communicator::all(&devices.map(|device| platform.device(device)), &loopback())?)
 }
 
 fn ones(rank: &Communicator, count: usize) -> Result<Buffer<i32>> {
