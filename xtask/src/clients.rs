@@ -13,8 +13,7 @@ pub fn test(project: &Project, selection: &[String]) -> Result<()> {
     let requirements = shell.read_file("tests/clients/requirements.txt")?;
     let python = tools::python_environment(project, "clients", &requirements.lines().collect::<Vec<_>>())?;
 
-    // With a test among the targets, dependencies get the features that they have in tests.
-    cmd!(shell, "cargo build {selection...} --lib --bin=anyccl --test=clients").run()?;
+    build_as_for_tests(project, selection)?;
     let products = project.fresh_folder("clients")?;
     let (assembled, moved) = (products.join("assembled"), products.join("dist"));
     dist::assemble(project, &project.target.join("debug"), &assembled)?;
@@ -24,4 +23,9 @@ pub fn test(project: &Project, selection: &[String]) -> Result<()> {
 
     let test = cmd!(shell, "cargo test {selection...} --test=clients");
     Ok(test.env("ANYCCL_TEST_PRODUCTS", products).env("ANYCCL_TEST_PYTHON", python).run()?)
+}
+
+/// The command and the libraries. With a test among the targets, dependencies get the features that they have in tests.
+pub fn build_as_for_tests(project: &Project, selection: &[String]) -> Result<()> {
+    Ok(cmd!(project.shell, "cargo build {selection...} --lib --bin=anyccl --test=clients").run()?)
 }

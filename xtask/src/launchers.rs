@@ -1,4 +1,4 @@
-//! Runs `anyccl bench` under other people's launchers.
+//! Runs `anyccl bench` under other people's launchers. The command must have been built.
 
 use std::path::Path;
 
@@ -30,7 +30,6 @@ pub fn test_torchrun(project: &Project) -> Result<()> {
 fn bench_under(project: &Project, launcher: &Path, options: &str) -> Result<()> {
     let (shell, home) = (&project.shell, project.shell.create_temp_dir()?);
     tools::install(project, &[tools::IPROUTE])?;
-    cmd!(shell, "cargo build --package=anyccl-cli").run()?;
     let (anyccl, ranks) = (project.target.join("debug/anyccl"), RANKS.to_string());
     for shm_disabled in ["0", "1"] {
         let job = cmd!(shell, "timeout 120 unshare --map-root-user --net sh -c {WITH_LOOPBACK} {launcher}");

@@ -76,8 +76,14 @@ fn run_suite(project: &Project, suite: Suite) -> Result<()> {
         Suite::Clients => clients::test(project, &everything(project)?)?,
         Suite::Install => install::test(project)?,
         Suite::MachineCode => machine_code::check(project)?,
-        Suite::Launchers => launchers::test_mpi(project)?,
-        Suite::Torchrun => launchers::test_torchrun(project)?,
+        Suite::Launchers | Suite::Torchrun => {
+            clients::build_as_for_tests(project, &everything(project)?)?;
+            if matches!(suite, Suite::Torchrun) {
+                launchers::test_torchrun(project)
+            } else {
+                launchers::test_mpi(project)
+            }?;
+        }
         Suite::Rdma => {
             tools::install(project, &[tools::LIBFABRIC, tools::IPROUTE, tools::BUSYBOX, tools::VERBS, tools::QEMU])?;
             cmd!(shell, "transport/rdma/run").run()?;
