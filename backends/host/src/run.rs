@@ -19,7 +19,7 @@ const MOST_ANTICIPATED_BYTES: usize = 1024;
 /// several tiles keep both ends busy.
 #[inline(always)]
 fn one_way_tile_bytes(chunk_bytes: usize) -> usize {
-    (chunk_bytes / 8).clamp(16 << 10, 32 << 10) & !4095
+    (chunk_bytes / 8).clamp(16 << 10, 24 << 10) & !4095
 }
 
 /// What calls change.
