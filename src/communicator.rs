@@ -106,14 +106,16 @@ impl Communicator {
     /// of `key` and then of their rank here; those without get none. It has this one's configuration unless given
     /// another.
     pub fn split(&self, colour: Option<u32>, key: i64, config: Option<&Config>) -> Result<Option<Self>> {
-        let seat = self.seat_in_split(colour, key)?;
+        let seat = self.seat_in_split(colour, key, || false)?;
         let config = config.unwrap_or(self.config());
         seat.map(|seat| Self::join(self.device, seat, config, || false)).transpose()
     }
 
     /// The first half of a [`split`](Self::split), whose second is [`join`](Self::join).
-    pub fn seat_in_split(&self, colour: Option<u32>, key: i64) -> Result<Option<Seat>> {
-        with_core!(self, core => core.split(colour, key))
+    ///
+    /// If it is told to `give_up`, it aborts this communicator, whose ranks would be out of step.
+    pub fn seat_in_split(&self, colour: Option<u32>, key: i64, give_up: impl Fn() -> bool) -> Result<Option<Seat>> {
+        with_core!(self, core => core.split(colour, key, &give_up))
     }
 
     pub fn config(&self) -> &Config {

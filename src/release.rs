@@ -37,7 +37,7 @@ impl Communicator {
     /// and later [`join`](Self::join) one like it at these seats. `None` if any rank's memory is in a graph.
     pub fn prepare_release(&self) -> Result<Option<Seat>> {
         self.finish()?;
-        let seat = self.seat_in_split((!self.gpu_memory().is_in_graph).then_some(0), 0)?;
+        let seat = self.seat_in_split((!self.gpu_memory().is_in_graph).then_some(0), 0, || false)?;
         Ok(seat.filter(|seat| seat.ranks == self.ranks()))
     }
 

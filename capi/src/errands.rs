@@ -35,17 +35,18 @@ impl Errand {
 /// A communicator that an errand is to make.
 pub struct Newborn {
     pub comm: Arc<Comm>,
-    place: Place,
+    /// `None` once the caller need no longer keep it valid.
+    pub place: Option<Place>,
 }
 
 impl Newborn {
     pub fn announce(comm: Arc<Comm>, place: Place) -> Self {
         place.store(comm.handle.0, Release);
-        Self { comm, place }
+        Self { comm, place: Some(place) }
     }
 
     pub fn discard(self) {
-        self.place.store(0, Release);
+        self.place.inspect(|place| place.store(0, Release));
         self.comm.end();
     }
 }

@@ -1,6 +1,7 @@
 //! Between `ncclGroupStart` and the outermost `ncclGroupEnd`, a thread's calls are only noted. A lone call that takes
 //! more than one submission is a group of its own.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -66,7 +67,30 @@ impl Deferred {
     #[inline]
     pub unsafe fn add_call(&mut self, party: Party, call: Call, stream: usize) -> Result<()> {
         self.communicator(party).validate(&call)?;
+        if !self.biases.is_empty() {
+            self.keep_clear_of_biases(party, &call)?;
+        }
         self.calls.push(Noted { party, call, stream });
+        Ok(())
+    }
+
+    /// A later call would see an output without its bias, or change what the bias is applied to.
+    #[cold]
+    fn keep_clear_of_biases(&self, party: Party, call: &Call) -> Result<()> {
+        let ranges = |party, call: &Call| {
+            let communicator = self.communicator(party);
+            call.shape.footprint(communicator.rank(), communicator.ranks()).map(|footprint| footprint.ranges(call))
+        };
+        let overlap = |a: &Range<usize>, b: &Range<usize>| a.start.max(b.start) < a.end.min(b.end);
+        let [input, output] = ranges(party, call)?;
+        for earlier in &self.biases {
+            let [bias, result] = ranges(earlier.party, &earlier.call)?;
+            if overlap(&result, &input) || overlap(&result, &output) || overlap(&bias, &output) {
+                return Err(misuse(
+                    "a later call of the group uses the output of an all-reduce with a bias, or writes the bias",
+                ));
+            }
+        }
         Ok(())
     }
 
@@ -106,11 +130,17 @@ impl Deferred {
 
     #[cold]
     fn run_in_background(&mut self) -> Result<Code> {
-        let mut busy: Vec<Arc<Comm>> = self.parties.iter().filter_map(|live| live.handle.comm().ok()).collect();
-        busy.extend(self.errands.iter().map(|errand| errand.comm.clone()));
-        busy.iter().for_each(|comm| comm.become_busy());
-        // The communicators that a split makes are ready before their parent is.
-        let involved: Vec<_> = self.newborns.iter().map(|newborn| newborn.comm.clone()).chain(busy).collect();
+        // The communicators that a split makes are ready before their parent is. Each is settled once, since its
+        // next call may begin at once.
+        let newborns = self.newborns.iter().map(|newborn| newborn.comm.clone());
+        let parties = self.parties.iter().filter_map(|live| live.handle.comm().ok());
+        let mut involved: Vec<Arc<Comm>> = Vec::new();
+        for comm in newborns.chain(parties).chain(self.errands.iter().map(|errand| errand.comm.clone())) {
+            if !involved.iter().any(|known| known.handle == comm.handle) {
+                comm.become_busy();
+                involved.push(comm);
+            }
+        }
         let settle = move |outcome: &Result<()>| involved.iter().for_each(|comm| comm.settle(outcome));
 
         let newborns = std::mem::take(&mut self.newborns);

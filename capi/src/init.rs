@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Release;
 
 use anyccl::{Device, Seat, UniqueId};
 
+use crate::caller::Caller;
 use crate::comm::{Comm, Phase};
 use crate::config::Wishes;
 use crate::errands::{Errand, Newborn, Place};
@@ -28,7 +29,9 @@ fn cleared(place: Option<Place>) -> Result<Place> {
     required(place, "the pointer for the communicator").inspect(|place| place.store(Handle::NULL.0, Release))
 }
 
-fn add_join(group: &mut Deferred, newborn: Newborn, seat: Seat) {
+fn add_join(group: &mut Deferred, mut newborn: Newborn, seat: Seat) {
+    // Unlike a split's, an init's pointer need not outlive the call.
+    newborn.place.take_if(|_| Caller::current().depth.get() > 0);
     let join =
         move |comm: &Comm, give_up: &dyn Fn() -> bool| comm.join(seat, give_up).map(|()| comm.enter(Phase::Ready));
     group.errands.push(Errand::new(newborn.comm.clone(), join));
@@ -106,7 +109,8 @@ pub unsafe fn split(
         let child = child.transpose()?;
         group.newborns.extend(child.clone().map(|child| Newborn::announce(child, place)));
         group.errands.push(Errand::new(parent, move |parent, give_up| {
-            let seat = live.communicator.seat_in_split(colour, key.into())?;
+            let is_unwanted = || give_up() || child.as_ref().is_some_and(|child| child.phase() == Phase::Ended);
+            let seat = live.communicator.seat_in_split(colour, key.into(), is_unwanted)?;
             let Some((child, seat)) = child.zip(seat) else { return Ok(()) };
             child.join(seat, || give_up() || parent.phase() == Phase::Ended).map(|()| child.enter(Phase::Ready))
         }));

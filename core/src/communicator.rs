@@ -35,7 +35,7 @@ impl<D: Device> Communicator<D> {
     /// While it waits for the other ranks, it asks now and then whether to give up.
     pub fn join(device: D, seat: Seat, config: &Config, give_up: &dyn Fn() -> bool) -> Result<Self> {
         let (peers, Seat { id, rank, ranks }) = (Arc::new(setup::meet(&device, seat, config, give_up)?), seat);
-        let (executor, tuning) = setup::connect(&device, &peers)?;
+        let (executor, tuning) = setup::connect(&device, &peers, give_up)?;
         let Team { members, islands, name, .. } = &peers.team;
         let (backend, name) = (&members[rank].card.backend, *name);
         log::info!(
@@ -93,8 +93,18 @@ impl<D: Device> Communicator<D> {
 
     /// All ranks call it. Those of one `colour` get a seat each in a new communicator, ordered by `key` and then by
     /// their rank in this one.
-    pub fn split(&self, colour: Option<u32>, key: i64) -> Result<Option<Seat>> {
-        let (mesh, is_aborted) = (&self.registry.peers.mesh, &|| matches!(self.status(), Err(Error::Aborted)));
+    pub fn split(&self, colour: Option<u32>, key: i64, give_up: &dyn Fn() -> bool) -> Result<Option<Seat>> {
+        let must_stop = || give_up() || matches!(self.status(), Err(Error::Aborted));
+        // Ranks that are out of step can agree on nothing more.
+        self.agree_on_split(colour, key, &must_stop).inspect_err(|error| {
+            if matches!(error, Error::Aborted) {
+                self.abort();
+            }
+        })
+    }
+
+    fn agree_on_split(&self, colour: Option<u32>, key: i64, is_aborted: &dyn Fn() -> bool) -> Result<Option<Seat>> {
+        let mesh = &self.registry.peers.mesh;
         let wishes = mesh.exchange_unless(&(colour, key), is_aborted)?;
         let mut members: Vec<_> =
             (0..self.ranks).filter(|&rank| colour.is_some() && wishes[rank].0 == colour).collect();

@@ -58,16 +58,20 @@ pub fn meet(device: &impl Device, seat: Seat, config: &Config, give_up: &dyn Fn(
         (hosts[rank], &card.backend, placements, placements.is_empty().then_some(rank))
     }));
     let team = Team { name: mesh.name(), rank, members, hosts, islands, config: config.clone() };
-    let transport = if team.islands.is_one() { None } else { Some(find_transports(&mesh, &team)?) };
+    let transport = if team.islands.is_one() { None } else { Some(find_transports(&mesh, &team, give_up)?) };
     Ok(Peers { team, mesh, inboxes: Arc::default(), transport })
 }
 
-fn find_transports(mesh: &Mesh, team: &Team) -> Result<(Transport, Vec<anyccl_transport::Card>)> {
+fn find_transports(
+    mesh: &Mesh,
+    team: &Team,
+    give_up: &dyn Fn() -> bool,
+) -> Result<(Transport, Vec<anyccl_transport::Card>)> {
     let has_remote_peers = !(0..team.ranks()).all(|peer| team.shares_host(peer));
     let local_rank = (0..team.rank).filter(|&peer| team.shares_host(peer)).count();
     let transport = Transport::for_local_rank(&team.config().network.transport_options(), has_remote_peers, local_rank);
     let transport = transport.map_err(|error| error.to_string());
-    let cards = mesh.exchange(&transport.as_ref().map(Transport::card).map_err(String::clone))?;
+    let cards = mesh.exchange_unless(&transport.as_ref().map(Transport::card).map_err(String::clone), give_up)?;
     let cards = cards.into_iter().enumerate().map(|(rank, card)| card.map_err(|cause| on_rank(rank, &cause)));
     let cards = cards.collect::<Result<_>>()?;
     Ok((transport.map_err(Error::Connection)?, cards))
@@ -93,7 +97,7 @@ enum Report {
 }
 
 /// Each island tries its placements with known data, until one works between all its ranks. The islands go in step.
-pub fn connect<D: Device>(device: &D, peers: &Arc<Peers>) -> Result<(D::Executor, Tuning)> {
+pub fn connect<D: Device>(device: &D, peers: &Arc<Peers>, give_up: &dyn Fn() -> bool) -> Result<(D::Executor, Tuning)> {
     let (team, own) = (&peers.team, &peers.team.members[peers.team.rank]);
     let mut placements = if own.placements.is_empty() { &device.placements()[..1] } else { &own.placements[..] };
     let (mut stage, mut executor) = (Some(Stage::Make), None);
@@ -104,7 +108,7 @@ pub fn connect<D: Device>(device: &D, peers: &Arc<Peers>) -> Result<(D::Executor
             (Ok(None), Some(executor)) => Report::Ready(executor.tuning()),
             (Ok(_), _) => Report::Going,
         };
-        let reports = peers.mesh.exchange(&report)?;
+        let reports = peers.mesh.exchange_unless(&report, give_up)?;
         let mut failures = reports.iter().enumerate().filter_map(|(rank, report)| match report {
             Report::Failed { cause, has_fallback } => Some((rank, cause, *has_fallback)),
             _ => None,

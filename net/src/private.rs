@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rustix::event::{EventfdFlags, eventfd};
 
@@ -18,11 +18,14 @@ thread_local! {
 }
 
 fn lock() -> Open {
-    static WATCH_FORKS: Once = Once::new();
-    WATCH_FORKS.call_once(|| {
+    /// The C library's, since a child would wait for ever on a `Once` that another thread had begun.
+    static mut WATCH_FORKS: libc::pthread_once_t = libc::PTHREAD_ONCE_INIT;
+    extern "C" fn watch_forks() {
         // SAFETY: the child's handler makes only system calls.
         unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
-    });
+    }
+    // SAFETY: nothing else touches it.
+    unsafe { libc::pthread_once(&raw mut WATCH_FORKS, watch_forks) };
     OPEN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
+use anyccl_core::device::Control;
 use anyccl_core::schedule::{Fold, Lane, Operand, Schedule};
 use anyccl_core::{Channel, Error, Fault, FaultKind, Peers, Result, SharedMemory, Tuning};
 
@@ -94,6 +95,8 @@ impl FarLinks {
         };
         let count = first_message_count(self.peers.team.config().first_count);
         for &(number, peer) in missing {
+            // Connecting waits for the peer, which an earlier abort would not end.
+            control.fault().map_or(Ok(()), |fault| Err(fault.to_error(self.peers.team.rank)))?;
             let channel = if is_transfer { Channel::Transfers(number) } else { Channel::Collectives(number) };
             let pipe = self.peers.pipe(peer, channel)?;
             let (index, offset) = self.vacancies.pop().expect("room has just been made");

@@ -50,6 +50,8 @@ impl Channel {
         if let Some(route) = self.routes[peer] {
             return Ok(route);
         }
+        // Connecting waits for the peer, which an earlier abort would not end.
+        setting.head().fault().map_or(Ok(()), |fault| Err(fault.to_error(self.rank)))?;
         let route = if setting.peers.team.shares_island(peer) {
             self.links.push(self.link(peer, setting)?);
             Route::Near(self.links.len() - 1)

@@ -196,7 +196,7 @@ impl<'a> Rank<'a> {
 
     /// A far peer's data may be slower than the news that it has left. Usually its pipe closes, and tells sooner.
     fn far_departure(&mut self) -> Option<Fault> {
-        const PATIENCE: Duration = Duration::from_millis(700);
+        const PATIENCE: Duration = Duration::from_secs(3);
 
         let is_forsaken = |link: &&mut FarLink| link.is_busy() && self.setting.control.has_departed_afar(link.peer);
         let peer = self.bench.far_links().find(is_forsaken)?.peer;

@@ -78,6 +78,7 @@ scenarios! {
     every_rank_makes_the_id_of_nccl_comm_id: cpu,
     init_all_ignores_nccl_comm_id: cpu,
     non_blocking: cpu gpus,
+    abort_ends_a_pending_split: cpu,
     abort_ends_a_pending_init: cpu,
     options: cpu gpus,
     the_blocking_setting_beats_the_config: cpu,

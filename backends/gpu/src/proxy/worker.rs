@@ -18,7 +18,7 @@ const NAP: Duration = Duration::from_micros(50);
 const NAP_FOR: Duration = Duration::from_secs(1);
 const DOZE: Duration = Duration::from_millis(1);
 /// A far peer's data may be slower than the news that it has left. Usually its pipe closes, and tells sooner.
-const PATIENCE_WITH_DEPARTED: Duration = Duration::from_secs(1);
+const PATIENCE_WITH_DEPARTED: Duration = Duration::from_secs(3);
 
 pub enum Request {
     Adopt(Link),

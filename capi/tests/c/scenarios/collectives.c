@@ -166,6 +166,10 @@ static void biasFor(int count) {
         ncclAllReduceWithBias(in[0], out[0], 1, ncclFloat, ncclSum, ranks[0].comm, NULL, NULL));
   FAILS(ncclInvalidArgument, "bias",
         ncclAllReduceWithBias(in[0], out[0], 1, ncclFloat, ncclSum, ranks[0].comm, NULL, out[0]));
+  OK(ncclGroupStart());
+  OK(ncclAllReduceWithBias(in[0], out[0], 2, ncclFloat, ncclSum, ranks[0].comm, ranks[0].stream, bias[0]));
+  FAILS(ncclInvalidUsage, "bias", ncclAllReduce(out[0], in[0], 1, ncclFloat, ncclSum, ranks[0].comm, ranks[0].stream));
+  FAILS(ncclInvalidUsage, "bias", ncclGroupEnd());
   checkSums(ranks, count);
 }
 

@@ -184,6 +184,16 @@ SCENARIO(abort_ends_a_pending_init) {
   CHECK(comm == NULL);
 }
 
+SCENARIO(abort_ends_a_pending_split) {
+  ncclComm_t parents[2], child = NULL;
+  pthread_t watchdog;
+  OK(ncclCommInitAll(parents, 2, NULL));
+  pthread_create(&watchdog, NULL, abortOnceMade, &child);
+  FAILS(ncclInvalidUsage, "aborted", ncclCommSplit(parents[0], 0, 0, &child, NULL));
+  pthread_join(watchdog, NULL);
+  for (int r = 0; r < 2; r++) OK(ncclCommAbort(parents[r]));
+}
+
 SCENARIO(options) {
   ncclComm_t comms[2];
   const char* backend;
