@@ -18,7 +18,7 @@ SCENARIO(groups_nest_and_fail_whole) {
   FAILS(ncclInvalidArgument, "root 1", ncclBroadcast(in, out, 1, ncclInt, 1, rank.comm, rank.stream));
   FAILS(ncclInvalidArgument, "root 1", ncclGroupEnd());
   HOLDS(rank, out, 7, 0);
-  CHECK(unborn == NULL);
+  FAILS(ncclInvalidArgument, "not a communicator", anycclBarrier(unborn, NULL));
 
   OK(ncclGroupStart());
   OK(ncclBroadcast(in, out + 1, 1, ncclInt, 0, rank.comm, rank.stream));
