@@ -1,8 +1,8 @@
 //! CPU ranks in communicators of several islands, which reach each other over loopback.
 
-use anyccl::{Algorithm, Backend, Buffer, Communicator, Config, DataType, Device, Error, Operation, UniqueId};
+use anyccl::{Backend, Buffer, Communicator, Config, DataType, Device, Error, Operation, UniqueId};
 use anyccl_cli::harness::{Batch, Launch, Team};
-use anyccl_cli::reference::{Alignment, Collective, Operator, Trial, Values};
+use anyccl_cli::reference::{Alignment, Collective, Operator, Trial};
 use anyhow::{Context, Result};
 use itertools::{Itertools, iproduct};
 
@@ -61,15 +61,7 @@ fn ranks(transport: &str, hosts: &[usize]) -> Result<Vec<Communicator>> {
 /// With the library's own choice, and with each algorithm forced.
 fn passes_in_every_way(team: Team, batches: &[Batch]) -> Result<()> {
     passes(team.clone(), batches)?;
-    Algorithm::ALL.iter().try_for_each(|&algorithm| {
-        let mut team = team.clone();
-        team.config.algorithms = algorithm.into();
-        passes(team, batches)
-    })
-}
-
-fn any_values(trial: Trial) -> Trial {
-    Trial { values: Values::Any, ..trial }
+    passes_with_every_algorithm(&team, batches)
 }
 
 fn every_collective_and_algorithm(_: Platform) -> Result<()> {

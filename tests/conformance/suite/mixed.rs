@@ -5,8 +5,8 @@ use std::{fs, thread};
 
 use anyccl::raw::{self, Call, Shape};
 use anyccl::{Algorithm, Backend, Buffer, Communicator, Config, DataType, Device, Error, Operation, Stream, UniqueId};
-use anyccl_cli::harness::{Backends, Batch, Launch, Team};
-use anyccl_cli::reference::{Alignment, Collective, Trial, Values};
+use anyccl_cli::harness::{Backends, Launch, Team};
+use anyccl_cli::reference::{Alignment, Collective, Trial};
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
@@ -64,18 +64,6 @@ fn ranks<const N: usize>(places: [(Device, usize); N]) -> Result<[Communicator; 
 fn pairs(platform: Platform) -> impl Iterator<Item = [Communicator; 2]> {
     let peers = [(platform.device(1), 1), (Device::HOST, 0), (Device::HOST, 1)];
     peers.into_iter().map(move |peer| ranks([(platform.device(0), 0), peer]).unwrap())
-}
-
-fn passes_with_every_algorithm(team: &Team, batches: &[Batch]) -> Result<()> {
-    Algorithm::ALL.iter().try_for_each(|&algorithm| {
-        let mut team = team.clone();
-        team.config.algorithms = algorithm.into();
-        passes(team, batches)
-    })
-}
-
-fn any_values(trial: Trial) -> Trial {
-    Trial { values: Values::Any, ..trial }
 }
 
 fn gpus_on_several_machines(platform: Platform) -> Result<()> {

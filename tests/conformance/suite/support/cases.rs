@@ -2,7 +2,7 @@
 
 use anyccl::{Algorithm, Backend, Config, DataType, Protocol};
 use anyccl_cli::harness::{Batch, Case, Launcher, Team};
-use anyccl_cli::reference::{Collective, Trial};
+use anyccl_cli::reference::{Collective, Trial, Values};
 use anyhow::{Context, Result, ensure};
 use itertools::iproduct;
 
@@ -70,4 +70,16 @@ pub fn sums(data_type: DataType, counts: &[usize]) -> impl Iterator<Item = Trial
 
 pub fn reducing() -> impl Iterator<Item = Collective> + Clone {
     Collective::ALL.iter().copied().filter(|collective| collective.reduces())
+}
+
+pub fn passes_with_every_algorithm(team: &Team, batches: &[Batch]) -> Result<()> {
+    Algorithm::ALL.iter().try_for_each(|&algorithm| {
+        let mut team = team.clone();
+        team.config.algorithms = algorithm.into();
+        passes(team, batches)
+    })
+}
+
+pub fn any_values(trial: Trial) -> Trial {
+    Trial { values: Values::Any, ..trial }
 }
