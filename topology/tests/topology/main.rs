@@ -1,0 +1,3 @@
+mod files;
+mod routes;
+mod support;
