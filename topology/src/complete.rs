@@ -59,9 +59,9 @@ impl Machine {
         let mut nodes = vec![numa(0), numa(1)];
         for position in 0..BOARD {
             let switch = nodes.len();
-            let places = [(2 * position / BOARD, Pci::BRIDGE), (switch, Pci::GPU), (switch, Pci::NIC)];
-            for (offset, (parent, class)) in places.into_iter().enumerate() {
-                let bus = BusId { bus: (0x10 * (position + 1) + offset) as u8, ..BusId::default() };
+            let places = [(2 * position / BOARD, Pci::BRIDGE, 0x41), (switch, Pci::GPU, 1), (switch, Pci::NIC, 0x81)];
+            for (parent, class, first_bus) in places {
+                let bus = BusId { bus: first_bus + position as u8, ..BusId::default() };
                 let pci = Pci { bus, class, transfers: model.pci_transfers, lanes: 16, ..Pci::default() };
                 let part = if pci.is_bridge() { Part::PciSwitch } else { Part::Slot };
                 nodes.push(Node { parent: Some(parent), pci: Some(pci), part });
