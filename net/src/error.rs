@@ -19,10 +19,18 @@ pub enum Error {
     WrongSecret,
     #[error("ranks {missing:?} did not arrive within {waited:?}")]
     Timeout { missing: Vec<usize>, waited: Duration },
+    #[error(
+        "ranks {missing:?} did not arrive within {waited:?}; without rank 0, only those on this host can be seen"
+    )]
+    NoRoot { missing: Vec<usize>, waited: Duration },
     #[error("rank {from} cannot reach rank {peer}: {tried}; NCCL_SOCKET_IFNAME chooses the interfaces")]
     Unreachable { from: usize, peer: usize, tried: String },
     #[error("rank {0} has left the communicator")]
     Departed(usize),
+    #[error("rank {0} has died")]
+    Died(usize),
+    #[error("rank {rank} has been silent for {limit:?}")]
+    Silent { rank: usize, limit: Duration },
     #[error("rank {rank} failed: {cause}")]
     Failed { rank: usize, cause: String },
     #[error("this rank has given up waiting")]

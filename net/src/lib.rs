@@ -17,8 +17,9 @@ mod seat;
 mod secret;
 mod selection;
 mod site;
+pub mod status;
 
-pub use control::Handler;
+pub use control::{Departure, Handler, Observer};
 pub use error::{Error, Result};
 pub use id::UniqueId;
 pub use mesh::Mesh;
@@ -27,7 +28,7 @@ pub use roster::Roster;
 pub use selection::Selection;
 
 /// Ranks of different versions refuse each other's ids and calls.
-const WIRE_VERSION: u8 = 2;
+const WIRE_VERSION: u8 = 3;
 
 /// How a rank appears on the network.
 #[derive(Clone, Default)]
@@ -40,6 +41,8 @@ pub struct Options {
     pub host: Option<String>,
     /// `ANYCCL_SECRET`, for [`UniqueId::at`].
     pub secret: Option<String>,
+    /// How long a peer may be silent.
+    pub heartbeat_limit: Option<std::time::Duration>,
 }
 
 impl std::fmt::Debug for Options {
@@ -49,6 +52,7 @@ impl std::fmt::Debug for Options {
             .field("family", &self.family)
             .field("host", &self.host)
             .field("secret", &self.secret.as_ref().map(|_| "hidden"))
+            .field("heartbeat_limit", &self.heartbeat_limit)
             .finish()
     }
 }

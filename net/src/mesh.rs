@@ -9,18 +9,19 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::call::dial::Miss;
+use crate::call::listener::Listener;
 use crate::call::wire::{MAX_FRAME, decode, encode};
 use crate::control::link::{Link, Role};
 use crate::control::message::{Cause, Gathered, Opening, Reply};
 use crate::control::shared::{Event, Shared};
 use crate::control::table::{Row, Table};
-use crate::control::{Handler, Service};
+use crate::control::{Departure, Handler, Observer, Service};
 use crate::parking::Key;
 use crate::patience::Patience;
 use crate::rendezvous::arrival::arrive;
 use crate::seat::Seat;
 use crate::site::Site;
-use crate::{Error, Options, Result, Roster, Socket, UniqueId};
+use crate::{Error, Options, Result, Roster, Socket, UniqueId, status};
 
 const MAX_RANKS: usize = 1 << 18;
 /// How long a rank that has run out of time waits to hear who is missing.
@@ -55,7 +56,7 @@ impl Mesh {
         }
         let patience = Patience::new(timeout, give_up);
         let (seat, listeners) = Seat::take(id.invitation()?, rank, ranks, Site::survey(options))?;
-        let service = Service::start(seat, listeners)?;
+        let service = Service::start(seat, listeners, options.heartbeat_limit)?;
         let mesh = Self { service, round: Mutex::new(0), withdrawals: AtomicU32::new(0), timeout };
         let position = if rank == 0 { 0 } else { mesh.take_place(patience)? };
         mesh.shared().tell(Event::Seated { position });
@@ -167,10 +168,49 @@ impl Mesh {
     /// have already left.
     pub fn serve(&self, handler: Arc<dyn Handler>) {
         let mut mail = self.shared().mail.lock();
-        mail.departed.iter().for_each(|&peer| handler.departed(peer));
+        mail.departures.keys().filter(|&&peer| peer != self.shared().seat.rank).for_each(|&peer| handler.departed(peer));
         let _earlier = mail.handler.replace(handler);
         drop(mail);
         self.shared().tell(Event::Serve);
+    }
+
+    /// From now on `observer` follows the ranks, and [visitors](status::ask) can call.
+    pub fn observe(&self, observer: Arc<dyn Observer>) {
+        let listener = status::address_of(self.name(), self.shared().seat.rank).and_then(|it| Listener::unix(&it));
+        let listener = listener.inspect_err(|error| log::info!("cannot listen for `anyccl status`: {error}"));
+        self.shared().tell(Event::Observe(observer, listener.ok().flatten()));
+    }
+
+    /// Shows a few bytes to the observers of all ranks, in place of this rank's last bulletin.
+    pub fn post(&self, bulletin: Vec<u8>) {
+        self.shared().tell(Event::Post(bulletin));
+    }
+
+    /// Tells the observers of the few ranks that are linked to this one. The links join all ranks.
+    pub fn whisper(&self, body: Vec<u8>) {
+        self.shared().tell(Event::Whisper(body));
+    }
+
+    /// Asks `peer`'s observer. The answer is empty if there is none yet.
+    pub fn question(&self, peer: usize, body: &[u8], limit: Duration, give_up: &dyn Fn() -> bool) -> Result<Vec<u8>> {
+        let (seat, patience) = (&self.shared().seat, Patience::new(limit, give_up));
+        let line = seat.call(peer, &self.row(peer)?.contact, patience);
+        let answer = line.and_then(|mut line| line.ask(&encode(&Opening::Question(body)), None, patience));
+        answer.map_err(|miss| miss.into_error(seat.rank, peer))
+    }
+
+    /// As far as this rank has heard. `rank` may be this one, which the others can have found silent.
+    pub fn departure(&self, rank: usize) -> Option<Departure> {
+        self.shared().mail.lock().departures.get(&rank).copied()
+    }
+
+    pub fn heartbeat_limit(&self) -> Option<Duration> {
+        self.shared().heartbeat_limit
+    }
+
+    /// Whether this rank has ever stood still, or heard nothing on a link, for half the heartbeat limit.
+    pub fn was_out_of_touch(&self) -> bool {
+        self.shared().was_out_of_touch.load(Relaxed)
     }
 
     /// Asks `peer`'s handler, and waits for its answer. Files pass only between local ranks.
@@ -180,13 +220,25 @@ impl Mesh {
         body: Vec<u8>,
         file: Option<BorrowedFd<'_>>,
     ) -> Result<(Vec<u8>, Option<OwnedFd>)> {
+        self.request_unless(peer, body, file, &|| false)
+    }
+
+    /// As [`request`](Self::request), but asks now and then whether to give up.
+    pub fn request_unless(
+        &self,
+        peer: usize,
+        body: Vec<u8>,
+        file: Option<BorrowedFd<'_>>,
+        give_up: &dyn Fn() -> bool,
+    ) -> Result<(Vec<u8>, Option<OwnedFd>)> {
         let contact = &self.row(peer)?.contact;
         check_length(&body, MAX_FRAME / 2)?;
         if file.is_some() && !self.is_local(peer) {
             return Err(Error::Invalid(format!("a file cannot pass to rank {peer}, which is on another host")));
         }
-        let has_withdrawn = self.watch_withdrawal();
-        let patience = Patience::new(self.timeout, &has_withdrawn);
+        let is_in_vain = self.watch_call_to(peer);
+        let give_up = || is_in_vain() || give_up();
+        let patience = Patience::new(self.timeout, &give_up);
         let explain = |miss| self.explain(peer, miss);
         let mut line = self.shared().seat.call(peer, contact, patience).map_err(explain)?;
         let reply = line.ask(&encode(&Opening::Request(&body)), file, patience).map_err(explain)?;
@@ -212,8 +264,8 @@ impl Mesh {
     }
 
     fn connect(&self, key @ (peer, tag): Key) -> Result<Socket, Miss> {
-        let has_withdrawn = self.watch_withdrawal();
-        let (patience, mut pause) = (Patience::new(self.timeout, &has_withdrawn), Duration::ZERO);
+        let is_in_vain = self.watch_call_to(peer);
+        let (patience, mut pause) = (Patience::new(self.timeout, &is_in_vain), Duration::ZERO);
         loop {
             if let Some(socket) = self.shared().parking.take(key, pause) {
                 return Ok(socket);
@@ -226,22 +278,25 @@ impl Mesh {
         }
     }
 
-    /// Tells whether this rank has withdrawn since.
-    fn watch_withdrawal(&self) -> impl Fn() -> bool {
+    /// Tells whether this rank has withdrawn since, or the peer is silent.
+    fn watch_call_to(&self, peer: usize) -> impl Fn() -> bool {
         let before = self.withdrawals.load(Relaxed);
-        move || self.withdrawals.load(Relaxed) != before
+        move || self.withdrawals.load(Relaxed) != before || matches!(self.departure(peer), Some(Departure::Silent(_)))
     }
 
     /// A refusal comes from a peer that has gone or from a firewall, and only the news tells which.
     fn explain(&self, peer: usize, miss: Miss) -> Error {
+        if let Some(Departure::Silent(limit)) = self.departure(peer) {
+            return Error::Silent { rank: peer, limit };
+        }
         let grace = match miss {
             Miss::Refused(_) => NEWS_LIMIT,
             Miss::Unreachable(_) => Duration::ZERO,
             Miss::Gone | Miss::Failed(_) => return miss.into_error(self.shared().seat.rank, peer),
         };
         let mut mail = self.shared().mail.lock();
-        self.shared().delivered.wait_while_for(&mut mail, |mail| !mail.departed.contains(&peer), grace);
-        if mail.departed.contains(&peer) {
+        self.shared().delivered.wait_while_for(&mut mail, |mail| !mail.departures.contains_key(&peer), grace);
+        if mail.departures.contains_key(&peer) {
             Error::Departed(peer)
         } else {
             miss.into_error(self.shared().seat.rank, peer)

@@ -46,9 +46,13 @@ impl Seat {
         Ok((seat, listeners))
     }
 
+    pub fn unix_prefix(&self) -> String {
+        format!("anyccl/{:032x}/{:016x}/", self.id.name, self.site.host)
+    }
+
     /// Abstract, so that nothing is left behind.
     pub fn unix_name(&self, leaf: &str) -> SocketAddrUnix {
-        let name = format!("anyccl/{:032x}/{:016x}/{leaf}", self.id.name, self.site.host);
+        let name = self.unix_prefix() + leaf;
         SocketAddrUnix::new_abstract_name(name.as_bytes()).expect("the name is short enough")
     }
 

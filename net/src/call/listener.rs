@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -35,6 +36,12 @@ pub fn is_listening(address: &SocketAddrUnix) -> io::Result<bool> {
         Err(Errno::CONNREFUSED) => Ok(false),
         Err(errno) => Err(errno.into()),
     }
+}
+
+/// The rest of each abstract name in this network namespace that starts with `prefix`.
+pub fn unix_names(prefix: &str) -> io::Result<BTreeSet<String>> {
+    let (table, marker) = (std::fs::read("/proc/thread-self/net/unix")?, format!(" @{prefix}"));
+    Ok(String::from_utf8_lossy(&table).lines().filter_map(|row| Some(row.split_once(&marker)?.1.into())).collect())
 }
 
 pub struct Listener {

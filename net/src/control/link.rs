@@ -1,3 +1,4 @@
+use super::board::Departure;
 use super::message::{Note, Opening};
 use crate::call::dial::Miss;
 use crate::call::wire::{Wire, encode};
@@ -19,15 +20,18 @@ pub struct Link {
     pub peer: usize,
     pub role: Role,
     pub wire: Wire,
-    /// How many departures it has been told of.
-    pub told: usize,
+    /// The serial of the last change to the board that it has been told of.
+    pub told: u64,
+    /// What its end would mean. A call that the peer has yet to take up may end whichever way that goes.
+    pub ending: Departure,
+    pub quiet_beats: u32,
     /// A child has not yet confirmed the last outcome.
     pub owes_receipt: bool,
 }
 
 impl Link {
     pub fn new(peer: usize, role: Role, wire: Wire) -> Self {
-        Self { peer, role, wire, told: 0, owes_receipt: false }
+        Self { peer, role, wire, told: 0, ending: Departure::Gone, quiet_beats: 0, owes_receipt: false }
     }
 
     /// Calls a peer that is to be this rank's parent or neighbour.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::board::Departure;
 use crate::Error;
 use crate::seat::Contact;
 
@@ -20,6 +21,8 @@ pub enum Opening<'a> {
     Request(&'a [u8]),
     /// Makes the call a data socket. Answered with whether it stands.
     Socket { tag: u32 },
+    /// Answered at once, by the observer.
+    Question(&'a [u8]),
 }
 
 /// The handler's answer, or why there is none.
@@ -48,9 +51,27 @@ pub enum Note<'a> {
         round: u64,
         cause: Cause,
     },
-    Departed(Vec<usize>),
+    #[serde(borrow)]
+    News(Vec<Item<'a>>),
+    /// For the peer's observer.
+    Whisper(&'a [u8]),
+    Ping,
+    /// Answers a ping, and is the first note on a link.
+    Alive,
+    /// When this link ends, the rank has left rather than died.
+    Farewell,
     /// This link ends, but nobody has left.
     Unlink,
+}
+
+/// All that the speaker knows of one rank.
+#[derive(Serialize, Deserialize)]
+pub struct Item<'a> {
+    pub rank: usize,
+    pub departure: Option<Departure>,
+    /// Of the bulletin. The first is 1.
+    pub version: u64,
+    pub bulletin: &'a [u8],
 }
 
 pub type Gathered<'a> = Vec<&'a [u8]>;
@@ -59,6 +80,8 @@ pub type Gathered<'a> = Vec<&'a [u8]>;
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Cause {
     Departed(usize),
+    Died(usize),
+    Silent { rank: usize, limit: Duration },
     Timeout { missing: Vec<usize>, waited: Duration },
     OtherSize { peer: usize, theirs: usize },
     RankTaken(usize),
@@ -72,6 +95,8 @@ impl Cause {
         match error {
             Error::GivenUp => Self::Departed(rank),
             &Error::Departed(peer) => Self::Departed(peer),
+            &Error::Died(peer) => Self::Died(peer),
+            &Error::Silent { rank, limit } => Self::Silent { rank, limit },
             &Error::RankTaken(peer) => Self::RankTaken(peer),
             Error::Timeout { missing, waited } => Self::Timeout { missing: missing.clone(), waited: *waited },
             &Error::Unreachable { from, peer, ref tried } => Self::Unreachable { from, peer, tried: tried.clone() },
@@ -79,9 +104,18 @@ impl Cause {
         }
     }
 
+    pub fn of_departure(rank: usize, departure: Departure) -> Self {
+        match departure {
+            Departure::Withdrew | Departure::Gone | Departure::Left => Self::Departed(rank),
+            Departure::Died => Self::Died(rank),
+            Departure::Silent(limit) => Self::Silent { rank, limit },
+        }
+    }
+
     pub fn is_within(&self, ranks: usize) -> bool {
         match self {
-            Self::Departed(rank) | Self::RankTaken(rank) | Self::Failed { rank, .. } => *rank < ranks,
+            Self::Departed(rank) | Self::Died(rank) | Self::RankTaken(rank) => *rank < ranks,
+            Self::Silent { rank, .. } | Self::Failed { rank, .. } => *rank < ranks,
             Self::Timeout { missing, .. } => missing.iter().all(|&rank| rank < ranks),
             Self::OtherSize { peer, theirs } => peer < theirs,
             Self::Unreachable { from, peer, .. } => *from.max(peer) < ranks,
@@ -91,6 +125,8 @@ impl Cause {
     pub fn into_error(self, ranks: usize) -> Error {
         match self {
             Self::Departed(rank) => Error::Departed(rank),
+            Self::Died(rank) => Error::Died(rank),
+            Self::Silent { rank, limit } => Error::Silent { rank, limit },
             Self::Timeout { missing, waited } => Error::Timeout { missing, waited },
             Self::OtherSize { peer, theirs } => Error::SizeDisagreement { peer, theirs, ours: ranks },
             Self::RankTaken(rank) => Error::RankTaken(rank),

@@ -8,12 +8,15 @@ use std::time::Duration;
 
 use rustix::event::PollFlags;
 
+use super::board::{Board, Departure};
+use super::exit;
 use super::gather::Gather;
-use super::link::{Link, Role};
+use super::heartbeat::Heartbeat;
+use super::link::{Link, Role, say_all};
 use super::message::{Cause, Note, Opening};
-use super::news::{Duty, Mending, News};
 use super::requests::{Request, Requests};
 use super::shared::{Event, Shared};
+use super::ties::{Duty, Mending, Ties};
 use crate::call::dial::Miss;
 use crate::call::gate::{Call, Gate};
 use crate::call::handshake::Header;
@@ -23,6 +26,7 @@ use crate::id::Venue;
 use crate::patience::{Patience, Ready, Watch};
 use crate::rendezvous::door::{self, Door, Verdict};
 use crate::seat::{Contact, Seat};
+use crate::status::Visitor;
 use crate::{Error, Result};
 
 /// How long a peer may take to answer a call that mends a link.
@@ -37,16 +41,21 @@ pub struct Service {
 }
 
 impl Service {
-    pub fn start(seat: Seat, listeners: Vec<Listener>) -> Result<Self> {
+    pub fn start(seat: Seat, listeners: Vec<Listener>, heartbeat_limit: Option<Duration>) -> Result<Self> {
         let door = (seat.rank == 0).then(|| Door::open(&seat)).transpose()?;
-        let shared = Arc::new(Shared::new(seat)?);
+        let shared = Arc::new(Shared::new(seat, heartbeat_limit)?);
+        exit::enrol(&shared);
         let server = Server {
             listeners,
             door,
             gate: Gate::default(),
             links: Vec::new(),
             gather: Gather::new(shared.clone()),
-            news: News::new(shared.clone()),
+            board: Board::new(shared.clone()),
+            ties: Ties::new(shared.seat.rank),
+            heartbeat: heartbeat_limit.map(Heartbeat::new),
+            visitors: None,
+            is_leaving: false,
             requests: Requests::default(),
             errands: Vec::new(),
             has_joined: false,
@@ -72,7 +81,12 @@ struct Server {
     gate: Gate,
     links: Vec<Link>,
     gather: Gather,
-    news: News,
+    board: Board,
+    ties: Ties,
+    heartbeat: Option<Heartbeat>,
+    visitors: Option<Listener>,
+    /// Whether the links have had a farewell.
+    is_leaving: bool,
     requests: Requests,
     /// Threads that dial, so that this one never waits for a peer.
     errands: Vec<JoinHandle<()>>,
@@ -100,14 +114,29 @@ impl Server {
         self.errands.iter().for_each(|errand| errand.thread().unpark());
         // A peer that hears of the departure may count on the handler having let go of its memory.
         self.requests.finish();
+        self.post_last_words();
         let handler = self.shared.mail.lock().handler.take();
-        drop((handler, self.door, self.listeners, self.gate, self.requests));
-        self.news.spread(&mut self.links);
+        drop((handler, self.board.observer.take(), self.door.take(), self.visitors.take()));
+        // Before a caller is refused, who would not know why.
+        self.say_farewell();
+        drop((self.listeners, self.gate, self.requests));
         for link in self.links {
             // Ends it even if a child that is about to `exec` still holds the descriptor.
             let _ = rustix::net::shutdown(&link.wire, rustix::net::Shutdown::Write);
         }
         self.errands.into_iter().for_each(|errand| drop(errand.join()));
+    }
+
+    fn post_last_words(&mut self) {
+        if let Some(words) = self.board.observer.as_ref().map(|observer| observer.last_words()) {
+            self.board.post(&words);
+        }
+    }
+
+    fn say_farewell(&mut self) {
+        self.is_leaving = true;
+        say_all(self.links.iter_mut(), &Note::Farewell);
+        self.board.spread(&mut self.links);
     }
 
     fn turn(&mut self) -> Result<()> {
@@ -124,10 +153,11 @@ impl Server {
         for call in self.take_calls(&ready) {
             self.answer(call);
         }
+        self.admit_visitor(&ready);
         self.gather.advance(&mut self.links);
+        self.drop_the_silent();
         self.mend();
-        self.news.spread_if_due(&mut self.links);
-        self.news.prune(&mut self.links);
+        self.board.spread_if_due(&mut self.links);
         match self.gate.shortage.take_if(|shortage| shortage.since.elapsed() > SHORTAGE_LIMIT) {
             Some(shortage) => Err(shortage.error.into()),
             None => Ok(()),
@@ -142,8 +172,43 @@ impl Server {
         let listeners = self.listeners.iter().chain(self.door.iter().flat_map(|door| &door.listeners));
         self.gate.watch(&mut watch, listeners, entries + self.requests.count());
         watch.wake_by(self.gather.alarm());
-        watch.wake_by(self.news.alarm(&self.links));
+        self.visitors.iter().for_each(|listener| watch.add(listener.as_fd(), PollFlags::IN));
+        watch.wake_by(self.board.alarm(&self.links));
+        watch.wake_by(self.ties.alarm());
+        watch.wake_by(self.heartbeat.as_ref().and_then(Heartbeat::alarm));
         watch.wait()
+    }
+
+    fn admit_visitor(&mut self, ready: &Ready) {
+        match (self.visitors.as_ref().filter(|&listener| ready.has(listener)).map(Listener::accept), &self.board.observer)
+        {
+            (Some(Ok(Some(wire))), Some(observer)) => observer.visit(Visitor(wire)),
+            // The caller that there is no room for would keep this thread awake.
+            (Some(Err(_)), _) => self.visitors = None,
+            _ => {}
+        }
+    }
+
+    fn drop_the_silent(&mut self) {
+        let silent = self.heartbeat.as_mut().map(|heartbeat| heartbeat.beat(&mut self.links, &self.shared));
+        for (peer, limit) in silent.into_iter().flatten() {
+            self.accuse(peer, Departure::Silent(limit));
+        }
+        let is_silent = |board: &Board, link: &Link| matches!(board.departure(link.peer), Some(Departure::Silent(_)));
+        let mut dropped: Vec<_> = self.links.extract_if(.., |link| is_silent(&self.board, link)).collect();
+        // Should it come back, it learns why its links have ended.
+        self.board.spread(&mut dropped);
+        for link in dropped.iter().filter(|link| link.is_in_tree()) {
+            let cause = self.board.departure(link.peer).map(|departure| Cause::of_departure(link.peer, departure));
+            cause.into_iter().for_each(|cause| self.gather.break_now(cause, &mut self.links));
+        }
+    }
+
+    /// The word of a rank that the others have given up counts for nothing.
+    fn accuse(&mut self, peer: usize, departure: Departure) {
+        if !self.board.is_gone(self.shared.seat.rank) {
+            self.board.note_departure(peer, departure);
+        }
     }
 
     fn take_events(&mut self) {
@@ -169,7 +234,20 @@ impl Server {
             Event::Break(cause) => self.gather.break_now(cause, &mut self.links),
             Event::Withdraw => {
                 self.gather.break_now(Cause::Departed(rank), &mut self.links);
-                self.news.note_departure(rank);
+                self.board.note_departure(rank, Departure::Withdrew);
+            }
+            Event::Observe(observer, visitors) => {
+                self.board.observe(observer);
+                self.visitors = visitors;
+            }
+            Event::Post(bulletin) => self.board.post(&bulletin),
+            Event::Whisper(body) => {
+                // Whispers would pile up for a peer that is stopped.
+                say_all(self.links.iter_mut().filter(|link| link.wire.is_flushed()), &Note::Whisper(&body));
+            }
+            Event::Farewell(_unfinished) => {
+                self.post_last_words();
+                self.say_farewell();
             }
             Event::Serve => self.requests.start(&self.shared),
             Event::Answered(thread) => self.requests.reap(thread),
@@ -198,6 +276,7 @@ impl Server {
     }
 
     fn add_link(&mut self, mut link: Link) {
+        link.say(if self.is_leaving { &Note::Farewell } else { &Note::Alive });
         self.gather.brief(&mut link);
         self.links.push(link);
     }
@@ -219,28 +298,30 @@ impl Server {
         let (link, rank) = (self.links.swap_remove(index), self.shared.seat.rank);
         log::debug!("rank {rank} has lost its link to rank {}: {end}", link.peer);
         if link.is_in_tree() {
-            self.gather.break_now(Cause::Departed(link.peer), &mut self.links);
+            let culprit = if self.board.is_gone(rank) { rank } else { link.peer };
+            let departure = self.board.departure(culprit).map_or(link.ending, |known| known.max(link.ending));
+            self.gather.break_now(Cause::of_departure(culprit, departure), &mut self.links);
         }
-        // Neighbours drop a rank that has withdrawn.
-        if link.is_in_tree() || !self.news.has_departed(rank) {
-            self.news.note_departure(link.peer);
-        }
+        self.accuse(link.peer, link.ending);
     }
 
     /// False if the link ends.
     fn hear(&mut self, index: usize, frame: &[u8]) -> Result<bool> {
-        let ranks = self.shared.seat.ranks;
-        match (decode(frame)?, self.links[index].role) {
+        let (ranks, link) = (self.shared.seat.ranks, &mut self.links[index]);
+        (link.quiet_beats, link.ending) = (0, link.ending.max(Departure::Died));
+        match (decode(frame)?, link.role) {
             (Note::Values { round, values }, Role::Child) => self.gather.add(round, values)?,
             (Note::Outcome(outcome), Role::Parent) => self.gather.conclude(outcome, &mut self.links)?,
-            (Note::Received, Role::Child) => self.links[index].owes_receipt = false,
+            (Note::Received, Role::Child) => link.owes_receipt = false,
             (Note::Overdue { round, waited }, _) => self.hurry(round, waited),
             (Note::Broken { round, cause }, _) if cause.is_within(ranks) => {
                 self.gather.break_from(round, cause, &mut self.links);
             }
-            (Note::Departed(all), _) if all.iter().all(|&rank| rank < ranks) => {
-                self.news.hear(all, &mut self.links[index]);
-            }
+            (Note::News(items), _) if items.iter().all(|item| item.rank < ranks) => self.board.hear(items, link),
+            (Note::Whisper(body), _) => self.board.observer.iter().for_each(|observer| observer.whisper(body)),
+            (Note::Ping, _) => link.say(&Note::Alive),
+            (Note::Alive, _) => {}
+            (Note::Farewell, _) => link.ending = Departure::Left,
             (Note::Unlink, Role::Entry | Role::Neighbour) => return Ok(false),
             _ => return Err(Error::NONSENSE),
         }
@@ -258,7 +339,7 @@ impl Server {
         self.gate.turn(ready, listeners, &secrets)
     }
 
-    fn answer(&mut self, Call { header: Header { from: peer, .. }, opening, wire }: Call) {
+    fn answer(&mut self, Call { header: Header { from: peer, .. }, opening, mut wire }: Call) {
         match decode(&opening) {
             Ok(Opening::Arrival { ranks, contact }) if peer < ranks => self.admit(peer, ranks, contact, wire),
             _ if peer >= self.shared.seat.ranks => {}
@@ -267,6 +348,10 @@ impl Server {
             Ok(Opening::Request(body)) => self.requests.add(Request { peer, body: body.to_vec(), wire }, &self.shared),
             Ok(Opening::Socket { tag }) if !wire.is_unix() => {
                 self.shared.parking.offer(self.shared.seat.rank, (peer, tag), wire);
+            }
+            Ok(Opening::Question(question)) => {
+                // It fits an empty socket.
+                wire.post(&self.board.observer.as_ref().map_or(Vec::new(), |observer| observer.answer(peer, question)));
             }
             _ => log::debug!("rank {peer} has opened a call with nonsense"),
         }
@@ -317,10 +402,10 @@ impl Server {
         let shared = self.shared.clone();
         let Some(table) = shared.table.get() else { return };
         if !std::mem::replace(&mut self.has_joined, true) {
-            self.news.tie_up(table);
+            self.ties.tie_up(table);
         }
         for duty in [Duty::Tree, Duty::Ring] {
-            let Some(peer) = self.news.next_call(duty, table) else { continue };
+            let Some(peer) = self.ties.next_call(duty, table, &self.board) else { continue };
             let contact = table.rows[peer].contact.clone();
             let errand = move |shared: &Shared| {
                 let is_closing = || shared.is_closing.load(Relaxed);
@@ -357,6 +442,6 @@ impl Server {
                 Mending::Postponed
             }
         };
-        self.news.mended(duty, peer, result);
+        self.ties.mended(duty, peer, result, &mut self.board);
     }
 }

@@ -1,21 +1,24 @@
 //! What the control thread and the application's threads have in common.
 
+use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::ThreadId;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 use rustix::event::{EventfdFlags, eventfd};
 
-use super::Handler;
 use super::link::Link;
 use super::message::Cause;
-use super::news::Duty;
 use super::table::Table;
+use super::ties::Duty;
+use super::{Departure, Handler, Observer};
 use crate::Result;
 use crate::call::dial::Miss;
+use crate::call::listener::Listener;
 use crate::parking::Parking;
 use crate::rendezvous::door::Signpost;
 use crate::seat::Seat;
@@ -35,6 +38,12 @@ pub enum Event {
     },
     Break(Cause),
     Withdraw,
+    /// With the socket that visitors call.
+    Observe(Arc<dyn Observer>, Option<Listener>),
+    Post(Vec<u8>),
+    Whisper(Vec<u8>),
+    /// The process is exiting. Answered by dropping it.
+    Farewell(mpsc::Sender<Infallible>),
     /// There is a handler now.
     Serve,
     Advertised(Result<Signpost>),
@@ -53,8 +62,8 @@ pub struct Mail {
     pub outcome: Option<(u64, Vec<u8>)>,
     /// The first round that cannot be finished.
     pub broken: Option<(u64, Cause)>,
-    /// In the order in which they became known.
-    pub departed: Vec<usize>,
+    /// By rank, this one included.
+    pub departures: BTreeMap<usize, Departure>,
     pub handler: Option<Arc<dyn Handler>>,
 }
 
@@ -65,12 +74,15 @@ pub struct Shared {
     pub mail: Mutex<Mail>,
     pub delivered: Condvar,
     pub is_closing: AtomicBool,
+    pub heartbeat_limit: Option<Duration>,
+    /// Whether this thread has ever stood still, or a link been silent, for half that limit.
+    pub was_out_of_touch: AtomicBool,
     pub events: Mutex<Vec<Event>>,
     pub bell: OwnedFd,
 }
 
 impl Shared {
-    pub fn new(seat: Seat) -> Result<Self> {
+    pub fn new(seat: Seat, heartbeat_limit: Option<Duration>) -> Result<Self> {
         Ok(Self {
             seat,
             table: OnceLock::new(),
@@ -78,6 +90,8 @@ impl Shared {
             mail: Mutex::default(),
             delivered: Condvar::new(),
             is_closing: AtomicBool::new(false),
+            heartbeat_limit,
+            was_out_of_touch: AtomicBool::new(false),
             events: Mutex::default(),
             bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
         })

@@ -1,11 +1,12 @@
 //! The part of every rank but 0: it looks for rank 0 until that admits it.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use super::directory;
 use super::door::{self, Admission, Verdict, WARN_AFTER};
 use crate::call::dial::{Line, Miss, Place};
-use crate::call::listener::is_listening;
+use crate::call::listener::{is_listening, unix_names};
 use crate::call::wire::{Wire, decode, encode};
 use crate::control::message::Opening;
 use crate::id::Venue;
@@ -22,6 +23,7 @@ const STALE_LIMIT: Duration = Duration::from_secs(2);
 pub fn arrive(seat: &Seat, timeout: Duration, patience: Patience<'_>) -> Result<(Admission, Wire)> {
     let mut search = Search { seat, obstacle: None, refused_since: None };
     let (started, mut has_warned) = (Instant::now(), false);
+    let (mut seen, mut next_look) = (HashSet::from([seat.rank]), timeout / 2);
     let opening = encode(&Opening::Arrival { ranks: seat.ranks, contact: seat.contact.clone() });
     loop {
         if let Some(mut line) = search.look(started.elapsed() > LOCAL_HEAD_START, patience)? {
@@ -37,12 +39,25 @@ pub fn arrive(seat: &Seat, timeout: Duration, patience: Patience<'_>) -> Result<
             log::warn!("still trying: {error}");
             has_warned = true;
         }
+        // Ranks that came earlier also give up earlier.
+        if started.elapsed() >= next_look {
+            seen.extend(waiting_on_this_host(seat));
+            next_look = next_look.saturating_add(timeout / 8);
+        }
         // The longest pause bounds the rate at which all ranks together call.
         let longest = Duration::from_millis(100).max(Duration::from_micros(500) * seat.ranks as u32);
         if !patience.sleep((started.elapsed() / 4).clamp(Duration::from_micros(100), longest))? {
-            return Err(unreachable.unwrap_or(Error::Timeout { missing: vec![0], waited: timeout }));
+            seen.extend(waiting_on_this_host(seat));
+            let missing = (0..seat.ranks).filter(|&rank| rank == 0 || !seen.contains(&rank)).collect();
+            return Err(unreachable.unwrap_or(Error::NoRoot { missing, waited: timeout }));
         }
     }
+}
+
+/// Their sockets are named after them.
+fn waiting_on_this_host(seat: &Seat) -> impl Iterator<Item = usize> {
+    let names = unix_names(&seat.unix_prefix()).into_iter().flatten();
+    names.filter_map(|leaf| leaf.split('/').next()?.parse().ok())
 }
 
 fn accept(seat: &Seat, verdict: Verdict) -> Result<Admission> {

@@ -5,6 +5,7 @@ mod departures;
 mod hosts;
 mod launchers;
 mod mesh;
+mod observers;
 mod processes;
 mod sockets;
 mod strangers;

@@ -93,8 +93,10 @@ fn a_timeout_lists_the_missing_ranks_on_every_rank() {
     for error in on_each(4, |index| join(id, present[index], 7, &on_host(index % 2), limit(present[index])).err()) {
         assert!(matches!(&error, Some(Error::Timeout { missing, .. }) if missing == &[1, 4, 6]), "{error:?}");
     }
-    let alone = join(new_id(), 1, 2, &loopback(), Duration::from_millis(20)).err();
-    assert!(matches!(alone, Some(Error::Timeout { missing, .. }) if missing == [0]));
+    let id = new_id();
+    for error in on_each(2, |index| join(id, [1, 3][index], 5, &loopback(), 2 * BRIEF).err()) {
+        assert!(matches!(&error, Some(Error::NoRoot { missing, .. }) if missing == &[0, 2, 4]), "{error:?}");
+    }
 }
 
 #[test]

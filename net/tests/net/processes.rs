@@ -9,11 +9,11 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use crate::support::*;
 
 /// Dropping it kills it.
-struct Child(Pid);
+pub struct Child(Pid);
 
 impl Child {
     /// The child lingers after `work`, and keeps what that returns.
-    fn fork<T>(work: impl FnOnce() -> T) -> Self {
+    pub fn fork<T>(work: impl FnOnce() -> T) -> Self {
         // SAFETY: in an isolated test the only other threads are ours, whose locks the child does not take.
         match Pid::from_raw(unsafe { libc::fork() }) {
             Some(child) => Self(child),
@@ -24,11 +24,15 @@ impl Child {
             }
         }
     }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(self.0, signal).unwrap();
+    }
 }
 
 impl Drop for Child {
     fn drop(&mut self) {
-        kill_process(self.0, Signal::KILL).unwrap();
+        self.signal(Signal::KILL);
         waitpid(Some(self.0), WaitOptions::empty()).unwrap();
     }
 }
@@ -51,7 +55,7 @@ fn one_host_needs_no_living_creator() {
     isolated(|| {
         for signal in [Signal::KILL, Signal::STOP] {
             let (id, creator) = id_from_child(drop);
-            kill_process(creator.0, signal).unwrap();
+            creator.signal(signal);
             let sizes = on_each(4, |rank| {
                 thread::sleep(if rank == 0 { BRIEF / 4 } else { Default::default() });
                 join(id, rank, 4, &loopback(), PATIENT).unwrap().exchange(&()).unwrap().len()
@@ -88,7 +92,7 @@ fn a_death_ends_a_join_that_waits_for_another_rank() {
             let errors = scope.spawn(|| on_each(2, |rank| join(id, rank, 4, &on_host(rank), PATIENT).err()));
             thread::sleep(2 * BRIEF);
             drop(victim);
-            assert!(errors.join().unwrap().iter().all(|error| matches!(error, Some(Error::Departed(2)))));
+            assert!(errors.join().unwrap().iter().all(|error| matches!(error, Some(Error::Died(2)))));
         });
     });
 }
