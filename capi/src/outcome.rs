@@ -45,6 +45,7 @@ impl From<Error> for Failure {
             Error::Driver(_) | Error::Unavailable { .. } => Code::DriverError,
             Error::System { .. } | Error::Connection(_) => Code::SystemError,
             Error::PeerAborted { .. } | Error::PeerDeparted { .. } => Code::RemoteError,
+            Error::PeerDied { .. } | Error::PeerSilent { .. } => Code::RemoteError,
             Error::Timeout(_) => Code::Timeout,
             _ => Code::InternalError,
         };

@@ -88,7 +88,7 @@ impl Protocol {
     pub const ALL: &[Self] = Self::VARIANTS;
 }
 
-/// How to set up a communicator. All ranks must make the same choices, except for `network` and `init_timeout`.
+/// How to set up a communicator. All ranks must make the same choices, except for `network` and the times.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Config {
@@ -110,8 +110,14 @@ pub struct Config {
     /// `NCCL_MAX_CTAS`: the most, though never fewer than two. It beats `min_channels`.
     pub max_channels: Option<usize>,
     pub network: Network,
-    /// How long to wait for the other ranks to join.
+    /// `ANYCCL_INIT_TIMEOUT`: how long to wait for the other ranks to join.
     pub init_timeout: Duration,
+    /// `ANYCCL_HEARTBEAT_TIMEOUT`: how long a rank's whole process may be silent. [`Duration::MAX`] for no limit.
+    pub heartbeat_timeout: Duration,
+    /// `ANYCCL_CALL_TIMEOUT`: how long a call may wait for ranks that are alive.
+    pub call_timeout: Option<Duration>,
+    /// `ANYCCL_LATE_WARNING`: after how long such a wait is logged.
+    pub late_warning: Duration,
     /// Where the counters of messages and calls start. Tests set it to see them wrap.
     #[doc(hidden)]
     pub first_count: u32,
@@ -130,6 +136,9 @@ impl Default for Config {
             max_channels: None,
             network: Network::default(),
             init_timeout: Duration::from_secs(600),
+            heartbeat_timeout: Duration::from_secs(60),
+            call_timeout: None,
+            late_warning: Duration::from_secs(30),
             first_count: 0,
         }
     }
@@ -141,7 +150,14 @@ impl Config {
         Settings::from_env().map(|settings| settings.config)
     }
 
+    pub(crate) fn limits(&self) -> anyccl_net::Limits {
+        let heartbeat = Some(self.heartbeat_timeout).filter(|limit| !limit.is_zero() && *limit != Duration::MAX);
+        anyccl_net::Limits { wait: self.init_timeout, heartbeat }
+    }
+
     pub(crate) fn agrees_with(&self, other: &Self) -> bool {
-        *self == Self { init_timeout: self.init_timeout, network: self.network.clone(), ..other.clone() }
+        let Self { init_timeout, heartbeat_timeout, call_timeout, late_warning, .. } = *self;
+        let network = self.network.clone();
+        *self == Self { init_timeout, heartbeat_timeout, call_timeout, late_warning, network, ..other.clone() }
     }
 }

@@ -1,4 +1,5 @@
 use std::io;
+use std::time::Duration;
 
 /// Why a call failed. After [`Aborted`](Self::Aborted), [`Mismatch`](Self::Mismatch) or one of the `Peer` errors the
 /// communicator is of no further use.
@@ -26,6 +27,11 @@ pub enum Error {
     PeerAborted { rank: usize },
     #[error("rank {rank} has left the communicator, or its process has ended")]
     PeerDeparted { rank: usize },
+    #[error("rank {rank} has died: its process was killed, or ended without running its exit handlers")]
+    PeerDied { rank: usize },
+    /// `rank` may be this one, if it was stopped and has been resumed.
+    #[error("rank {rank} was silent for {limit:?}: it is frozen or cut off; ANYCCL_HEARTBEAT_TIMEOUT sets the limit")]
+    PeerSilent { rank: usize, limit: Duration },
     #[error("ranks {rank} and {peer} made different calls: collective, count, type, operation or order differ")]
     Mismatch { rank: usize, peer: usize },
 }
@@ -47,7 +53,11 @@ impl From<anyccl_net::Error> for Error {
             Net::RankTaken(_) | Net::Version { .. } | Net::WrongSecret | Net::SizeDisagreement { .. } => {
                 Self::InvalidUsage(error.to_string())
             }
-            Net::Timeout { .. } => Self::Timeout(error.to_string()),
+            Net::Timeout { .. } | Net::NoRoot { .. } => {
+                Self::Timeout(format!("{error}; ANYCCL_INIT_TIMEOUT sets the limit"))
+            }
+            Net::Died(rank) => Self::PeerDied { rank },
+            Net::Silent { rank, limit } => Self::PeerSilent { rank, limit },
             Net::Departed(rank) => Self::PeerDeparted { rank },
             Net::GivenUp => Self::Aborted,
             Net::Malformed(_) | Net::Unreachable { .. } | Net::Failed { .. } => Self::Connection(error.to_string()),

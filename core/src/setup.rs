@@ -33,7 +33,7 @@ impl Seat {
 
 pub fn meet(device: &impl Device, seat: Seat, config: &Config, give_up: &dyn Fn() -> bool) -> Result<Peers> {
     let Seat { id, rank, ranks } = seat;
-    let mesh = Mesh::join(id.0, rank, ranks, &config.network.control_options(), config.init_timeout, give_up)?;
+    let mesh = Mesh::join(id.0, rank, ranks, &config.network.control_options(), config.limits(), give_up)?;
     let is_allowed = |placement: &Placement| match placement {
         Placement::Device => !config.p2p_disabled,
         Placement::Host => !config.network.shm_disabled,

@@ -19,9 +19,7 @@ pub enum Error {
     WrongSecret,
     #[error("ranks {missing:?} did not arrive within {waited:?}")]
     Timeout { missing: Vec<usize>, waited: Duration },
-    #[error(
-        "ranks {missing:?} did not arrive within {waited:?}; without rank 0, only those on this host can be seen"
-    )]
+    #[error("ranks {missing:?} did not arrive within {waited:?}; without rank 0, only those on this host can be seen")]
     NoRoot { missing: Vec<usize>, waited: Duration },
     #[error("rank {from} cannot reach rank {peer}: {tried}; NCCL_SOCKET_IFNAME chooses the interfaces")]
     Unreachable { from: usize, peer: usize, tried: String },

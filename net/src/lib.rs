@@ -22,7 +22,7 @@ pub mod status;
 pub use control::{Departure, Handler, Observer};
 pub use error::{Error, Result};
 pub use id::UniqueId;
-pub use mesh::Mesh;
+pub use mesh::{Limits, Mesh};
 pub use parking::Socket;
 pub use roster::Roster;
 pub use selection::Selection;
@@ -41,8 +41,6 @@ pub struct Options {
     pub host: Option<String>,
     /// `ANYCCL_SECRET`, for [`UniqueId::at`].
     pub secret: Option<String>,
-    /// How long a peer may be silent.
-    pub heartbeat_limit: Option<std::time::Duration>,
 }
 
 impl std::fmt::Debug for Options {
@@ -52,7 +50,6 @@ impl std::fmt::Debug for Options {
             .field("family", &self.family)
             .field("host", &self.host)
             .field("secret", &self.secret.as_ref().map(|_| "hidden"))
-            .field("heartbeat_limit", &self.heartbeat_limit)
             .finish()
     }
 }

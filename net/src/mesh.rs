@@ -31,6 +31,20 @@ const NEWS_LIMIT: Duration = Duration::from_secs(1);
 /// How long to wait for the connection that a peer is making, before looking whether it still is.
 const REDIAL_PAUSE: Duration = Duration::from_millis(50);
 
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// For the join, and for every later wait.
+    pub wait: Duration,
+    /// How long a peer may be silent.
+    pub heartbeat: Option<Duration>,
+}
+
+impl From<Duration> for Limits {
+    fn from(wait: Duration) -> Self {
+        Self { wait, heartbeat: None }
+    }
+}
+
 /// One rank's connection to all others. Dropping it tells them that the rank has left.
 pub struct Mesh {
     service: Service,
@@ -41,22 +55,22 @@ pub struct Mesh {
 }
 
 impl Mesh {
-    /// Returns when all ranks have arrived, and asks now and then whether to give up. `timeout` bounds this and every
-    /// later wait.
+    /// Returns when all ranks have arrived, and asks now and then whether to give up.
     pub fn join(
         id: UniqueId,
         rank: usize,
         ranks: usize,
         options: &Options,
-        timeout: Duration,
+        limits: impl Into<Limits>,
         give_up: &dyn Fn() -> bool,
     ) -> Result<Self> {
+        let Limits { wait: timeout, heartbeat } = limits.into();
         if rank >= ranks || ranks > MAX_RANKS {
             return Err(Error::Invalid(format!("no communicator has a rank {rank} of {ranks}")));
         }
         let patience = Patience::new(timeout, give_up);
         let (seat, listeners) = Seat::take(id.invitation()?, rank, ranks, Site::survey(options))?;
-        let service = Service::start(seat, listeners, options.heartbeat_limit)?;
+        let service = Service::start(seat, listeners, heartbeat)?;
         let mesh = Self { service, round: Mutex::new(0), withdrawals: AtomicU32::new(0), timeout };
         let position = if rank == 0 { 0 } else { mesh.take_place(patience)? };
         mesh.shared().tell(Event::Seated { position });
@@ -168,7 +182,10 @@ impl Mesh {
     /// have already left.
     pub fn serve(&self, handler: Arc<dyn Handler>) {
         let mut mail = self.shared().mail.lock();
-        mail.departures.keys().filter(|&&peer| peer != self.shared().seat.rank).for_each(|&peer| handler.departed(peer));
+        mail.departures
+            .keys()
+            .filter(|&&peer| peer != self.shared().seat.rank)
+            .for_each(|&peer| handler.departed(peer));
         let _earlier = mail.handler.replace(handler);
         drop(mail);
         self.shared().tell(Event::Serve);

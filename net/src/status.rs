@@ -65,7 +65,9 @@ pub fn ask(process: u32, limit: Duration) -> Result<Vec<String>> {
         match wire.receive(Patience::new(limit, &|| false)) {
             Ok(text) => texts.push(String::from_utf8_lossy(&text).into_owned()),
             Err(Error::Io(cause)) if cause.kind() == ErrorKind::TimedOut => {
-                return Err(Error::Invalid(format!("process {process} has not answered for {limit:?}; is it stopped?")));
+                return Err(Error::Invalid(format!(
+                    "process {process} has not answered for {limit:?}; is it stopped?"
+                )));
             }
             // Likewise.
             Err(_) => {}

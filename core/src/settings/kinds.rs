@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
 use strum::VariantArray;
 
@@ -42,6 +43,7 @@ macro_rules! kinds {
 kinds! {
     bool: "0 or 1", flag;
     usize: "number", number;
+    Duration: "time", time;
     String: "text", anything;
     Secret: "secret text", |text: &str| Ok(Secret(text.into()));
     PathBuf: "path", anything;
@@ -66,6 +68,16 @@ fn flag(text: &str) -> Result<bool, String> {
 fn number(text: &str) -> Result<usize, String> {
     let parsed = text.strip_prefix("0x").map_or_else(|| text.parse(), |digits| usize::from_str_radix(digits, 16));
     parsed.map_err(|_| format!("{text:?} is not a whole number from 0 up, without a unit"))
+}
+
+fn time(text: &str) -> Result<Duration, String> {
+    let time = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) if text.eq_ignore_ascii_case("never") => Some(Duration::ZERO),
+        Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
+    };
+    let time = time.ok_or_else(|| format!("{text:?} is not a time such as 90, 90s, 10min or never"))?;
+    Ok(if time.is_zero() { Duration::MAX } else { time })
 }
 
 fn anything<T: FromStr<Err: Display>>(text: &str) -> Result<T, String> {

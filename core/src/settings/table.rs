@@ -68,6 +68,14 @@ pub static TABLE: &[Setting] = table! {
         "NCCL_MAX_CTAS" => config.max_channels, "none",
             "The most thread blocks that a GPU rank uses for a collective.";
         "NCCL_COMM_BLOCKING" => blocking, "as `ncclConfig_t` says", "Whether the C API's communicators block.";
+        "ANYCCL_INIT_TIMEOUT" => config.init_timeout, "10 min",
+            "How long to wait for the other ranks to join or split.";
+        "ANYCCL_HEARTBEAT_TIMEOUT" => config.heartbeat_timeout, "60 s",
+            "How long a rank may be frozen or cut off.";
+        "ANYCCL_CALL_TIMEOUT" => config.call_timeout, "never",
+            "How long a call may wait for a rank that is alive but late.";
+        "ANYCCL_LATE_WARNING" => config.late_warning, "30 s",
+            "After how long such a wait is logged.";
         "NCCL_DEBUG" => verbosity, "WARN", "What the C library and the command log.";
         LOG_FILE => log_file, "standard error",
             "The file that they append the log to. `%h` is the host's name and `%p` the process id.";

@@ -62,6 +62,16 @@ fn values_reach_their_fields() {
 }
 
 #[test]
+fn times_are_read_as_people_type_them() {
+    let read = |text| Machine::with(&[]).settings(&[("ANYCCL_CALL_TIMEOUT", text)]).map(|it| it.config.call_timeout);
+    for text in ["90", "90.0", "90s", "90 S", "1min 30s", "1.5min", "90000ms"] {
+        assert_eq!(read(text), Ok(Some(std::time::Duration::from_secs(90))), "{text}");
+    }
+    assert_eq!(["0", "Never"].map(read), [(); 2].map(|()| Ok(Some(std::time::Duration::MAX))));
+    assert!(["-1", "nan", "1e99", "90 apples"].into_iter().all(|text| read(text).is_err()));
+}
+
+#[test]
 fn files_are_read_as_people_save_them() {
     let mut expected = Settings { log_file: Some("my #1.log".into()), ..Settings::default() };
     expected.config.algorithms = Algorithm::Ring.into();

@@ -180,8 +180,10 @@ impl Server {
     }
 
     fn admit_visitor(&mut self, ready: &Ready) {
-        match (self.visitors.as_ref().filter(|&listener| ready.has(listener)).map(Listener::accept), &self.board.observer)
-        {
+        match (
+            self.visitors.as_ref().filter(|&listener| ready.has(listener)).map(Listener::accept),
+            &self.board.observer,
+        ) {
             (Some(Ok(Some(wire))), Some(observer)) => observer.visit(Visitor(wire)),
             // The caller that there is no room for would keep this thread awake.
             (Some(Err(_)), _) => self.visitors = None,

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyccl_net::status::{self, Visitor};
-use anyccl_net::{Departure, Error, Mesh, Observer, Options};
+use anyccl_net::{Departure, Error, Limits, Mesh, Observer, UniqueId};
 use parking_lot::Mutex;
 use rustix::process::Signal;
 
@@ -58,8 +58,8 @@ fn all_hear(meshes: &[Mesh], rank: usize, departure: Departure) {
     eventually(&format!("{departure:?}"), || meshes.iter().all(|mesh| mesh.departure(rank) == Some(departure)));
 }
 
-fn with_heartbeats(host: usize) -> Options {
-    Options { heartbeat_limit: Some(LIMIT), ..on_host(host) }
+fn join_with_heartbeats(id: UniqueId, rank: usize, ranks: usize, host: usize) -> Mesh {
+    Mesh::join(id, rank, ranks, &on_host(host), Limits { wait: PATIENT, heartbeat: Some(LIMIT) }, &|| false).unwrap()
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn ranks_that_have_withdrawn_still_pass_on_the_news() {
 fn an_exit_is_told_from_a_kill_and_from_a_freeze() {
     isolated(|| {
         let id = new_id();
-        let join = |rank| join(id, rank, 9, &with_heartbeats(rank % 2), PATIENT).unwrap();
+        let join = |rank| join_with_heartbeats(id, rank, 9, rank % 2);
         let meet = |mesh: Mesh| mesh.exchange(&()).map(|_| mesh).unwrap();
         let exiting = Child::fork(|| {
             let _mesh = meet(join(6));
@@ -108,7 +108,7 @@ fn an_exit_is_told_from_a_kill_and_from_a_freeze() {
 fn a_job_that_is_stopped_as_a_whole_carries_on() {
     isolated(|| {
         let id = new_id();
-        let job = Child::fork(|| on_each(4, |rank| join(id, rank, 5, &with_heartbeats(rank), PATIENT).unwrap()));
+        let job = Child::fork(|| on_each(4, |rank| join_with_heartbeats(id, rank, 5, rank)));
         let onlooker = join(id, 4, 5, &on_host(4), PATIENT).unwrap();
         job.signal(Signal::STOP);
         thread::sleep(2 * LIMIT);
