@@ -31,6 +31,7 @@ pub mod settings;
 mod setup;
 mod shared_memory;
 mod team;
+mod turn;
 pub mod verifier;
 
 pub use allowed::Allowed;

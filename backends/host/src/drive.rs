@@ -10,6 +10,7 @@ use crate::executor::{HostExecutor, Setting};
 use crate::far::FarLink;
 use crate::lane::Halt;
 use crate::run::{Run, Workbench};
+use crate::transfer::{Transfer, Turn};
 use crate::wait::Backoff;
 
 /// # Safety
@@ -54,6 +55,35 @@ pub unsafe fn many(rows: &mut [Row<'_, HostExecutor>]) -> Result<()> {
     }
     // SAFETY: passed on from the caller.
     unsafe { drive(&mut ranks, &mut tracks) }
+}
+
+/// One turn of a transfer, which keeps what the next needs.
+///
+/// # Safety
+/// As for [`take_turn`](crate::Communicator::take_turn).
+pub unsafe fn turn(executor: &mut HostExecutor, work: &Work<'_>, transfer: &mut Transfer) -> Result<Turn> {
+    let HostExecutor { bench, setting } = executor;
+    // SAFETY: a transfer has no scalar.
+    let mut run = unsafe { Run::new(work, setting, bench) };
+    run.progress = transfer.progress.unwrap_or(run.progress);
+    let mut track = Track { rank: 0, run, later: &[], is_done: transfer.is_handed_over };
+    let mut rank = Rank::new(setting, bench);
+    (rank.departed, rank.forsaken_since) = (setting.head().departed(), transfer.forsaken_since);
+    rank.begin_turn();
+    // SAFETY: passed on from the caller.
+    let progressed = !track.is_done && unsafe { track.advance(&mut rank) };
+    let is_sending = |link: &mut FarLink| work.task.track == device::Track::Send(link.peer) && link.is_busy();
+    let is_done = track.is_done && !rank.bench.far_links().any(is_sending);
+    if !is_done && !progressed {
+        rank.look_for_trouble();
+    }
+    (transfer.progress, transfer.is_handed_over) = (Some(track.run.progress), track.is_done);
+    transfer.forsaken_since = rank.forsaken_since.filter(|_| !progressed);
+    match rank.fault {
+        Some(fault) => Err(fault.to_error(setting.peers.team.rank)),
+        None if is_done => Ok(Turn::Done),
+        None => Ok(if progressed { Turn::Moved } else { Turn::Stuck }),
+    }
 }
 
 struct Rank<'a> {

@@ -1,6 +1,7 @@
 //! The CPU backend: shared memory between the ranks of one machine, and SIMD folds.
 
 mod allocation;
+mod attendant;
 mod channel;
 mod compile;
 mod device;
@@ -19,9 +20,12 @@ mod reduce;
 mod run;
 mod stream;
 mod sync;
+mod transfer;
 mod wait;
 
 pub use allocation::Allocation;
+pub use attendant::attended;
 pub use device::Host;
 pub use reduce::InstructionSet;
 pub use stream::{Communicator, Failure, Stream, run_group};
+pub use transfer::{Transfer, Turn};

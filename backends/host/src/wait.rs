@@ -81,6 +81,8 @@ impl Backoff {
         let is_early = self.yielding_since.get_or_insert_with(Instant::now).elapsed() < Self::YIELD_FOR;
         if is_early {
             std::thread::yield_now();
+        } else {
+            crate::attendant::attend();
         }
         is_early
     }
