@@ -12,15 +12,24 @@ pub struct Schedule {
     pub parts: usize,
     /// No lane uses more chunks of scratch.
     pub scratch: usize,
+    /// Where ranks all talk to each other, the most peers that one has on other islands; otherwise 0. The same on all
+    /// ranks too.
+    pub far_peers: usize,
     pub protocol: Protocol,
     pub lanes: Vec<Lane>,
 }
 
 impl Schedule {
+    /// What one message to each far peer may add up to, since each may have to wait in a buffer of its own.
+    const FAR_BUDGET_BYTES: usize = 4 << 20;
+    const LEAST_FAR_MESSAGE_BYTES: usize = 4 << 10;
+
     /// The longest tile that fits a message and a lane's scratch of these sizes; `None` if neither is used.
     pub fn tile_bytes(&self, message_bytes: usize, scratch_bytes: usize) -> Option<usize> {
         let folds = self.lanes.iter().flat_map(|lane| &lane.tiled).flat_map(|step| &step.folds);
         let uses_fifos = folds.flat_map(Fold::operands).any(|operand| matches!(operand, Operand::Fifo { .. }));
+        let affordable = Self::FAR_BUDGET_BYTES.checked_div(self.far_peers).unwrap_or(usize::MAX);
+        let message_bytes = message_bytes.min(affordable.max(Self::LEAST_FAR_MESSAGE_BYTES));
         let longest = (message_bytes / self.parts).min(scratch_bytes.checked_div(self.scratch).unwrap_or(usize::MAX));
         let grain = if longest >= 8 * Binding::GRAIN { Binding::GRAIN } else { 16 };
         (uses_fifos || self.scratch > 0).then_some(longest / grain * grain)

@@ -45,7 +45,8 @@ pub fn random<const BYTES: usize>() -> Result<[u8; BYTES]> {
 
 pub struct OpeningPipe {
     stage: Stage,
-    held_back: Vec<(Label, *const u8)>,
+    /// With its spare memory, if it is only lent.
+    held_back: Vec<(Label, *const u8, Option<*mut u8>)>,
     /// Sends that `receive` has released may have finished without the caller's knowing.
     owes_count: bool,
 }
@@ -74,10 +75,15 @@ impl OpeningPipe {
             }
         }
         let Stage::Open(pipe) = &mut self.stage else { return Err(Error::Closed) };
-        for (label, data) in self.held_back.drain(..) {
+        for (label, data, spare) in self.held_back.drain(..) {
             self.owes_count = true;
-            // SAFETY: promised to `send`. A failure shows again in `push`, and must not hide what has arrived.
-            let _ = unsafe { pipe.send(label, data) };
+            // SAFETY: promised with the send. A failure shows again in `push`, and must not hide what has arrived.
+            let _ = unsafe {
+                match spare {
+                    None => pipe.send(label, data),
+                    Some(spare) => pipe.send_lent(label, data, spare),
+                }
+            };
         }
         Ok(Some(pipe.as_mut()))
     }
@@ -88,7 +94,7 @@ impl Pipe for OpeningPipe {
         match self.open()? {
             // SAFETY: passed on from the caller.
             Some(pipe) => unsafe { pipe.send(label, data)? },
-            None => self.held_back.push((label, data)),
+            None => self.held_back.push((label, data, None)),
         }
         Ok(())
     }
@@ -100,7 +106,16 @@ impl Pipe for OpeningPipe {
         }
         // SAFETY: both hold the message.
         unsafe { data.copy_to_nonoverlapping(spare, label.bytes as usize) };
-        self.held_back.push((label, spare));
+        self.held_back.push((label, spare, None));
+        Ok(())
+    }
+
+    unsafe fn send_lent(&mut self, label: Label, data: *const u8, spare: *mut u8) -> Result<()> {
+        match self.open()? {
+            // SAFETY: passed on from the caller.
+            Some(pipe) => unsafe { pipe.send_lent(label, data, spare)? },
+            None => self.held_back.push((label, data, Some(spare))),
+        }
         Ok(())
     }
 

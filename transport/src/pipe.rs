@@ -53,6 +53,16 @@ pub trait Pipe: Send {
         }
     }
 
+    /// As [`send`](Self::send), for memory that may be unmapped once the send has finished. A pipe that would register
+    /// it makes a copy in `spare` instead.
+    ///
+    /// # Safety
+    /// As for [`send_now`](Self::send_now), and the data must stay valid and unchanged until the send has finished.
+    unsafe fn send_lent(&mut self, label: Label, data: *const u8, spare: *mut u8) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        unsafe { self.send_now(label, data, spare) }
+    }
+
     /// Carries on with the sends, and returns how many are unfinished. They finish in order.
     fn push(&mut self) -> Result<usize>;
 

@@ -92,6 +92,11 @@ impl Pipe for TcpPipe {
         outcome
     }
 
+    unsafe fn send_lent(&mut self, label: Label, data: *const u8, _: *mut u8) -> Result<()> {
+        // SAFETY: this pipe registers nothing.
+        unsafe { self.send(label, data) }
+    }
+
     fn push(&mut self) -> Result<usize> {
         while let Some(message) = self.outgoing.front_mut() {
             let head = message.head.get(message.written..).unwrap_or_default();

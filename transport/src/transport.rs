@@ -1,3 +1,6 @@
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
 use serde::{Deserialize, Serialize};
 
 use anyccl_net::Selection;
@@ -58,6 +61,7 @@ impl Card {
 pub struct Transport {
     card: Card,
     fabric: Option<Fabric>,
+    shared_pipes: AtomicUsize,
 }
 
 impl Transport {
@@ -86,7 +90,8 @@ impl Transport {
             None
         };
         let kind = fabric.as_ref().map(|fabric| fabric.kind().clone());
-        Ok(Self { card: Card { shares_memory: !options.shared_memory_disabled, fabric: kind, demands_fabric }, fabric })
+        let card = Card { shares_memory: !options.shared_memory_disabled, fabric: kind, demands_fabric };
+        Ok(Self { card, fabric, shared_pipes: AtomicUsize::new(0) })
     }
 
     pub fn card(&self) -> Card {
@@ -97,7 +102,9 @@ impl Transport {
     /// until the peer has called `push` or `receive`.
     pub fn open(&self, socket: Socket, peer: &Card, is_local: bool, is_lower_rank: bool) -> Result<Box<dyn Pipe>> {
         let first_stage = match (self.card.route(peer, is_local)?, &self.fabric) {
-            (Route::SharedMemory, _) => shared::start(socket, is_lower_rank)?,
+            (Route::SharedMemory, _) => {
+                shared::start(socket, is_lower_rank, shared::Size::after(self.shared_pipes.fetch_add(1, Relaxed)))?
+            }
             (Route::Fabric, Some(fabric)) => fabric.start(socket)?,
             _ => return Ok(Box::new(TcpPipe::new(socket))),
         };

@@ -1,16 +1,41 @@
 //! From a schedule's lane to its instructions.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use anyccl_core::schedule::{self, Buffer, Chunk, Lane, Operand, Step};
+use anyccl_core::schedule::{self, Buffer, Chunk, Lane, Operand, Schedule, Step};
 
 use crate::channel::Route;
-use crate::program::{FarFold, Fold, Instruction, Memory, Own, Place, Turn};
+use crate::program::{FarFold, Fold, Instruction, Lending, Memory, Own, Place, Turn};
 
 pub struct Compiler<'a> {
     pub tile_bytes: usize,
     /// Of every peer that the lane names.
     pub routes: &'a HashMap<usize, Route>,
+    /// Of the input.
+    pub lending: Lending,
+}
+
+/// A rank that writes to neither buffer has one address for both, without being in place.
+pub fn lending_of_input(schedule: &Schedule) -> Lending {
+    let folds = schedule.lanes.iter().flat_map(|lane| &lane.tiled).flat_map(Step::folds);
+    let written = folds.flat_map(|fold| &fold.destinations).filter_map(|operand| match operand {
+        Operand::Local(chunk) => Some(chunk.buffer == Buffer::Input),
+        _ => None,
+    });
+    match written.max() {
+        None => Lending::Always,
+        Some(false) => Lending::OutOfPlace,
+        Some(true) => Lending::Never,
+    }
+}
+
+/// The far links that may be reading the input after these instructions.
+fn borrowers(instructions: &[Instruction]) -> BTreeSet<usize> {
+    let posts = instructions.iter().flat_map(|instruction| match instruction {
+        Instruction::FarFold(far) if far.lending != Lending::Never => &*far.posts,
+        _ => &[],
+    });
+    posts.map(|&(link, _)| link).collect()
 }
 
 /// The peers of the FIFOs among some operands, each with its number of parts.
@@ -72,6 +97,7 @@ impl Compiler<'_> {
         instructions.push(Instruction::Repeat { from: declined.len(), lag });
         instructions.extend(in_the_way_of(None).map(|peer| Instruction::Wait(self.routes[&peer])));
         instructions.extend(lane.closing.iter().flat_map(|step| self.step(step, Vec::new())));
+        instructions.extend(borrowers(&instructions).into_iter().map(Instruction::Reclaim));
         instructions
     }
 
@@ -172,7 +198,9 @@ impl Compiler<'_> {
         if has_far {
             let posts = ending[1].iter().filter_map(|&(peer, parts)| Some((self.far(peer)?, parts))).collect();
             let consumes = ending[0].iter().filter_map(|&(peer, _)| self.far(peer)).collect();
-            return Instruction::FarFold(Box::new(FarFold { fold, posts, consumes }));
+            let is_input = matches!(*fold.sources, [Place::Memory(Memory::Own(Own { is_output: false, .. }))]);
+            let lending = if is_input && is_whole && !scales { self.lending } else { Lending::Never };
+            return Instruction::FarFold(Box::new(FarFold { fold, posts, consumes, lending }));
         }
         use Place::{Link, Memory as At};
         match (&*fold.sources, &*fold.destinations, &*fold.consumes, &*fold.posts) {

@@ -11,6 +11,8 @@ pub struct FarLink {
     message_bytes: usize,
     sent: usize,
     unfinished: usize,
+    /// Whether an unfinished send may be reading the caller's memory.
+    has_loan: bool,
     /// Whether the next message is in `memory`.
     has_arrived: bool,
     /// Whether a lane has found no message since this was last cleared.
@@ -27,6 +29,7 @@ impl FarLink {
             message_bytes,
             sent: 0,
             unfinished: 0,
+            has_loan: false,
             has_arrived: false,
             is_awaited: false,
             peer,
@@ -53,13 +56,21 @@ impl FarLink {
     /// Sends a message, after [`room`](Self::room) has found some.
     ///
     /// # Safety
-    /// `data` must be that room, or valid for the label's bytes, which fit a message.
-    pub unsafe fn send(&mut self, label: Label, data: *const u8) -> Result<()> {
+    /// `data` must be that room, or valid for the label's bytes, which fit a message. If it `is_lent`, it must stay
+    /// valid and unchanged until [`repay`](Self::repay) succeeds or the link is closed.
+    pub unsafe fn send(&mut self, label: Label, data: *const u8, is_lent: bool) -> Result<()> {
+        assert!(label.bytes as usize <= self.message_bytes && self.unfinished < DEPTH);
         let room = self.slot(self.sent % DEPTH);
         self.sent += 1;
+        self.has_loan |= is_lent;
+        let pipe = self.pipe()?;
         // SAFETY: the room is not used again until this send has finished.
         unsafe {
-            if data == room { self.pipe()?.send(label, room) } else { self.pipe()?.send_now(label, data, room) }
+            match is_lent {
+                _ if data == room => pipe.send(label, room),
+                true => pipe.send_lent(label, data, room),
+                false => pipe.send_now(label, data, room),
+            }
         }?;
         self.unfinished += 1;
         self.push().map(drop)
@@ -71,6 +82,12 @@ impl FarLink {
             self.unfinished = self.pipe()?.push()?;
         }
         Ok(self.unfinished > 0)
+    }
+
+    /// `Some` once the link is done with all memory that was lent to it.
+    pub fn repay(&mut self) -> Result<Option<()>> {
+        self.has_loan = self.has_loan && self.push()?;
+        Ok((!self.has_loan).then_some(()))
     }
 
     pub fn is_busy(&self) -> bool {
@@ -86,6 +103,7 @@ impl FarLink {
     pub unsafe fn receive(&mut self, expected: Label, into: Option<*mut u8>) -> Result<Option<*mut u8>> {
         let (place, bytes) = (into.unwrap_or_else(|| self.slot(DEPTH)), expected.bytes as usize);
         if !self.has_arrived {
+            assert!(bytes <= self.message_bytes);
             // SAFETY: passed on from the caller.
             match unsafe { self.pipe()?.receive(place, bytes, into.is_none()) }? {
                 Some(label) if label == expected => self.has_arrived = true,

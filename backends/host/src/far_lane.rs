@@ -6,7 +6,7 @@ use crate::channel::Channel;
 use crate::executor::Setting;
 use crate::far::FarLink;
 use crate::lane::{Halt, Job};
-use crate::program::{FarFold, Place};
+use crate::program::{FarFold, Lending, Place};
 
 /// What a far link's answer means for a lane.
 fn settle<T>(answer: anyccl_transport::Result<Option<T>>, link: &FarLink, setting: &Setting) -> Result<T, Halt> {
@@ -33,7 +33,12 @@ impl Job {
     pub fn signal_far(&self, link: &mut FarLink, setting: &Setting) -> Result<(), Halt> {
         let room = settle(link.room(), link, setting)?;
         // SAFETY: it is the room.
-        settle(unsafe { link.send(self.label(0), room) }.map(Some), link, setting)
+        settle(unsafe { link.send(self.label(0), room, false) }.map(Some), link, setting)
+    }
+
+    #[inline(never)]
+    pub fn reclaim(&self, link: &mut FarLink, setting: &Setting) -> Result<(), Halt> {
+        settle(link.repay(), link, setting)
     }
 
     /// # Safety
@@ -102,11 +107,18 @@ impl Job {
         // SAFETY: as for a near fold.
         unsafe { self.compute(fold, sources, destinations, bytes) };
         let result = if is_move { sources[0] } else { destinations[0] } as *const u8;
+        let is_lent = match far.lending {
+            Lending::Never => false,
+            // `bytes` is the length of the longer buffer.
+            Lending::OutOfPlace => self.input.abs_diff(self.output) >= self.bytes,
+            Lending::Always => true,
+        };
         for &(link, parts) in &far.posts {
             let link = &mut channel.far_links[link];
             let data = if parts == 1 { result } else { settle(link.room(), link, setting)? };
-            // SAFETY: there is room, and the data is in it or has the fold's bytes.
-            settle(unsafe { link.send(label(parts), data) }.map(Some), link, setting)?;
+            // SAFETY: there is room, and the data is in it or has the fold's bytes. What is lent is input that the call
+            // does not write, and the lane reclaims it before it ends.
+            settle(unsafe { link.send(label(parts), data, is_lent) }.map(Some), link, setting)?;
         }
         fold.posts.iter().for_each(|&link| channel.links[link].post(false, self.fingerprint));
         fold.consumes.iter().for_each(|&link| channel.links[link].consume());

@@ -85,6 +85,7 @@ impl Job {
                 Instruction::SkipOffer(_) if tile_start > 0 => {}
                 Instruction::Wait(Route::Far(link)) => self.wait_far(&mut channel.far_links[link], setting)?,
                 Instruction::Signal(Route::Far(link)) => self.signal_far(&mut channel.far_links[link], setting)?,
+                Instruction::Reclaim(link) => self.reclaim(&mut channel.far_links[link], setting)?,
                 Instruction::Wait(Route::Near(link)) | Instruction::SkipOffer(link) => {
                     self.message(&channel.links[link], setting)?;
                     channel.links[link].consume();

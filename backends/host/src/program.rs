@@ -24,6 +24,8 @@ pub enum Instruction {
     /// A wait in the first tile only.
     SkipOffer(usize),
     Signal(Route),
+    /// Waits until a far link is done with the input.
+    Reclaim(usize),
     /// The next `instructions` work on the tile that is `tiles` before the turn's, or are skipped.
     Lag {
         tiles: usize,
@@ -55,6 +57,15 @@ pub struct FarFold {
     /// The far links whose messages are complete after it, with their numbers of parts.
     pub posts: Box<[(usize, usize)]>,
     pub consumes: Box<[usize]>,
+    pub lending: Lending,
+}
+
+/// When a pipe may go on reading a fold's source, rather than copy what it cannot send at once.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lending {
+    Never,
+    OutOfPlace,
+    Always,
 }
 
 /// A message that is answered in its own slot, whose cache lines have just come to this core.
@@ -141,7 +152,7 @@ impl Routine {
             }
             tile_bytes => tile_bytes.unwrap_or(Self::UNBUFFERED_TILE_BYTES),
         };
-        let mut lanes = Vec::new();
+        let (mut lanes, lending) = (Vec::new(), compile::lending_of_input(schedule));
         for (lane, channel) in schedule.lanes.iter().zip(channels) {
             let declined = if lanes.is_empty() { declined } else { &[] };
             let mut routes = HashMap::new();
@@ -152,7 +163,7 @@ impl Routine {
                 // With room to align it.
                 channel.scratch.resize(setting.scratch_bytes + 64, 0);
             }
-            lanes.push(Compiler { tile_bytes, routes: &routes }.lane(lane, declined));
+            lanes.push(Compiler { tile_bytes, routes: &routes, lending }.lane(lane, declined));
         }
         let inline_below = match schedule.protocol {
             // A message's last part may be empty although its first is not. And a far fold uses slots only.

@@ -33,7 +33,12 @@ pub struct Choice {
 
 pub fn plan(choice: Choice, rank: usize, islands: &Islands) -> Plan {
     let seat = Seat { rank, ranks: islands.ranks(), root: choice.root };
-    let staged = choice.scaling.apply(staged(choice.collective, choice.staged, seat, islands).with(choice.protocol));
+    let mut staged =
+        choice.scaling.apply(staged(choice.collective, choice.staged, seat, islands).with(choice.protocol));
+    let is_mesh = matches!(choice.staged, Algorithm::OneShot | Algorithm::TwoShot | Algorithm::Pairwise);
+    if is_mesh && !choice.collective.is_transfer() {
+        staged.far_peers = seat.ranks - island_sizes(islands).0;
+    }
     let direct = choice.direct.map(|algorithm| {
         let mut outline = match algorithm {
             Algorithm::Ring => ring::direct_all_reduce(seat),
@@ -142,7 +147,8 @@ impl Outline {
 
     fn with(mut self, protocol: Protocol) -> Schedule {
         self.lanes.iter_mut().for_each(|lane| lane.tiled.retain(|step| !step.is_empty()));
-        Schedule { chunks: self.chunks, parts: self.parts, scratch: self.scratch, protocol, lanes: self.lanes }
+        let Self { chunks, parts, scratch, lanes } = self;
+        Schedule { chunks, parts, scratch, far_peers: 0, protocol, lanes }
     }
 }
 
@@ -179,5 +185,30 @@ impl Seat {
     /// Every rank's contribution to `own`, in rank order, so that the sum does not depend on who computes it.
     fn contributions(self, own: Chunk) -> impl Iterator<Item = Operand> {
         (0..self.ranks).map(move |rank| if rank == self.rank { Local(own) } else { fifo(rank) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_many_far_peers_shorten_tiles() {
+        let tile_kib = |collective, staged, islands: &Islands| {
+            let (protocol, scaling) = (Protocol::Simple, Scaling::None);
+            let choice = Choice { collective, root: 1, staged, protocol, direct: None, scaling };
+            plan(choice, 0, islands).staged.tile_bytes(512 << 10, 1 << 20).map(|bytes| bytes >> 10)
+        };
+        let [few, many, together] = [Islands::new(0..9), Islands::new(0..257), Islands::new([0; 64])];
+        for (collective, algorithm, islands, kib) in [
+            (Collective::AllToAll, Algorithm::OneShot, &few, 512),
+            (Collective::AllToAll, Algorithm::OneShot, &together, 512),
+            (Collective::AllToAll, Algorithm::OneShot, &many, 16),
+            (Collective::Gather, Algorithm::OneShot, &many, 16),
+            (Collective::AllReduce, Algorithm::Ring, &many, 512),
+            (Collective::Send, Algorithm::OneShot, &many, 512),
+        ] {
+            assert_eq!(tile_kib(collective, algorithm, islands), Some(kib), "{algorithm} {collective}");
+        }
     }
 }

@@ -2,8 +2,9 @@
 //!
 //! The host listens on an abstract Unix socket, and sends an invitation over the authenticated one. The guest calls
 //! and gives the invitation's password. The host answers with the countersign and the file. Each then says over the
-//! authenticated socket that it has done its part, so nobody waits on a stranger's connection. A guest that cannot
-//! call, being another user or in another network namespace, says so, and both use TCP.
+//! authenticated socket that it has done its part, so nobody waits on a stranger's connection. The guest says it by
+//! naming the largest rings that it wants. A guest that cannot call,
+//! being another user or in another network namespace, says so, and both use TCP.
 
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -16,7 +17,7 @@ use rustix::net::{
 };
 
 use super::pipe::SharedPipe;
-use super::ring;
+use super::ring::{self, Size};
 use crate::opening::{Stage, random, say};
 use crate::tcp::TcpPipe;
 use crate::{Error, Result, Socket};
@@ -48,24 +49,27 @@ impl Invitation {
     }
 }
 
-pub fn start(socket: Socket, is_host: bool) -> Result<Stage> {
-    if is_host { invite(socket) } else { Ok(Stage::after_reading(socket, INVITATION_BYTES, follow_invitation)) }
+pub fn start(socket: Socket, is_host: bool, most: Size) -> Result<Stage> {
+    if is_host {
+        return invite(socket, most);
+    }
+    Ok(Stage::after_reading(socket, INVITATION_BYTES, move |socket, bytes| follow_invitation(socket, bytes, most)))
 }
 
-fn invite(socket: Socket) -> Result<Stage> {
+fn invite(socket: Socket, most: Size) -> Result<Stage> {
     let bytes = random::<INVITATION_BYTES>()?;
     let (invitation, listener) = (Invitation::from_bytes(&bytes), unix_socket()?);
     net::bind(&listener, &invitation.address()?)?;
     net::listen(&listener, BACKLOG)?;
     say(&socket, &bytes)?;
-    Ok(Stage::after_reading(socket, DONE.len(), move |socket, reply| match reply {
-        DONE => admit_guest(socket, &listener, &invitation),
-        USE_TCP => Ok(Stage::Open(Box::new(TcpPipe::new(socket)))),
+    Ok(Stage::after_reading(socket, DONE.len(), move |socket, reply| match Size::from_byte(reply[0]) {
+        Some(wanted) => admit_guest(socket, &listener, &invitation, wanted.min(most)),
+        None if reply == USE_TCP => Ok(Stage::Open(Box::new(TcpPipe::new(socket)))),
         _ => Err(Error::invalid("no reply to an invitation")),
     }))
 }
 
-fn follow_invitation(socket: Socket, invitation: &[u8]) -> Result<Stage> {
+fn follow_invitation(socket: Socket, invitation: &[u8], most: Size) -> Result<Stage> {
     let (invitation, host) = (Invitation::from_bytes(invitation), unix_socket()?);
     let has_called = net::connect(&host, &invitation.address()?).is_ok()
         && is_same_user(&host)
@@ -75,7 +79,7 @@ fn follow_invitation(socket: Socket, invitation: &[u8]) -> Result<Stage> {
         say(&socket, USE_TCP)?;
         return Ok(Stage::Open(Box::new(TcpPipe::new(socket))));
     }
-    say(&socket, DONE)?;
+    say(&socket, &[most.to_byte()])?;
     Ok(Stage::after_reading(socket, DONE.len(), move |socket, reply| {
         let file = (reply == DONE).then(|| take_file(&host, &invitation.countersign)).flatten();
         let file = file.ok_or_else(|| Error::invalid("no shared memory, or this process has too many open files"))?;
@@ -83,7 +87,7 @@ fn follow_invitation(socket: Socket, invitation: &[u8]) -> Result<Stage> {
     }))
 }
 
-fn admit_guest(socket: Socket, listener: &OwnedFd, invitation: &Invitation) -> Result<Stage> {
+fn admit_guest(socket: Socket, listener: &OwnedFd, invitation: &Invitation, size: Size) -> Result<Stage> {
     let guest = loop {
         let caller = match net::accept_with(listener, FLAGS) {
             Err(Errno::AGAIN) => return Err(Error::invalid("no password for shared memory")),
@@ -97,7 +101,7 @@ fn admit_guest(socket: Socket, listener: &OwnedFd, invitation: &Invitation) -> R
             break caller;
         }
     };
-    let file = ring::create_file()?;
+    let file = ring::create_file(size)?;
     let cursors = ring::map(&file, true)?;
     give_file(&guest, &invitation.countersign, &file)?;
     say(&socket, DONE)?;
@@ -149,7 +153,7 @@ mod tests {
     /// One end of a pipe, and the socket through which the test plays the other.
     fn open(is_host: bool) -> (OpeningPipe, UnixStream) {
         let (near, far) = UnixStream::pair().unwrap();
-        (OpeningPipe::new(start(Box::new(near), is_host).unwrap()), far)
+        (OpeningPipe::new(start(Box::new(near), is_host, Size::MOST).unwrap()), far)
     }
 
     fn read<const BYTES: usize>(socket: &mut UnixStream) -> [u8; BYTES] {
@@ -170,7 +174,7 @@ mod tests {
             }
             caller
         });
-        socket.write_all(DONE).unwrap();
+        socket.write_all(&[Size::MOST.to_byte()]).unwrap();
         host.push().unwrap();
         assert_eq!(callers.map(|caller| take_file(&caller, &invitation.countersign).is_some()), [false, false, true]);
     }
@@ -183,7 +187,8 @@ mod tests {
         net::listen(&listener, 1).unwrap();
         socket.write_all(&bytes).unwrap();
         guest.push().unwrap();
-        give_file(&net::accept(&listener).unwrap(), &[7; TOKEN_BYTES], &ring::create_file().unwrap()).unwrap();
+        give_file(&net::accept(&listener).unwrap(), &[7; TOKEN_BYTES], &ring::create_file(Size::MOST).unwrap())
+            .unwrap();
         socket.write_all(DONE).unwrap();
         assert!(matches!(guest.push(), Err(Error::Io(_))));
     }

@@ -5,3 +5,4 @@ mod pipe;
 mod ring;
 
 pub use handshake::start;
+pub use ring::Size;

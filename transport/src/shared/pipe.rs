@@ -8,8 +8,6 @@ use super::ring::Cursor;
 use crate::lifeline::Lifeline;
 use crate::{DEPTH, Error, Label, Pipe, Result, Socket};
 
-/// A long message is published in pieces, so that both ends copy at once.
-const PIECE_BYTES: usize = 64 << 10;
 /// Enough for a label and some data.
 const LEAST_ROOM: usize = 64;
 const DOORBELL: &[u8] = &[0];
@@ -54,7 +52,7 @@ impl SharedPipe {
             return Err(Error::TooLong { bytes, capacity });
         }
         loop {
-            let wanted = (bytes - *arrived).min(PIECE_BYTES);
+            let wanted = (bytes - *arrived).min(self.reader.piece_bytes());
             let piece = self.reader.available(wanted)?.min(wanted);
             if piece == 0 && wanted > 0 {
                 return Ok(None);
@@ -90,10 +88,15 @@ impl Pipe for SharedPipe {
         outcome
     }
 
+    unsafe fn send_lent(&mut self, label: Label, data: *const u8, _: *mut u8) -> Result<()> {
+        // SAFETY: this pipe registers nothing.
+        unsafe { self.send(label, data) }
+    }
+
     fn push(&mut self) -> Result<usize> {
         while let Some(message) = self.outgoing.front_mut() {
             let (bytes, written) = (message.label.bytes as usize, message.written.unwrap_or(0));
-            let wanted = (bytes - written).min(PIECE_BYTES);
+            let wanted = (bytes - written).min(self.writer.piece_bytes());
             let room = self.writer.available(LEAST_ROOM + wanted)?;
             if room < LEAST_ROOM {
                 return self.lifeline.check_if_due().map_or(Ok(self.outgoing.len()), |_| Err(Error::Closed));

@@ -56,6 +56,31 @@ pub fn send_now_is_done_with_its_data(kind: Kind) {
     finish_apart([&mut first, &mut second], Sleep);
 }
 
+pub fn lent_data_is_copied_only_for_a_fabric(kind: Kind) {
+    let (mut sender, mut receiver) = kind.pair(true);
+    sender.lends = true;
+    sender.will_send(&mut receiver, &message::of_sizes(16, [MAX_BYTES; 12]));
+    sender.will_send(&mut receiver, &message::mixed(16, 50));
+    sender.run_until_stuck().unwrap();
+    finish(&mut [&mut sender, &mut receiver], Sleep).unwrap();
+    assert!(kind == Kind::Fabric || sender.slots.iter().flatten().all(|&byte| byte == 0));
+}
+
+/// Shared memory has smaller rings then.
+pub fn a_rank_may_have_many_pipes(kind: Kind) {
+    let (busy, idle) = (kind.transport(), kind.transport());
+    (0..if kind == Kind::Fabric { 0 } else { 128 }).for_each(|_| drop(kind.open_on(&busy, sockets().0, true)));
+    for busy_is_lower in [true, false] {
+        let (near, far) = sockets();
+        let (mut near, mut far) = (kind.open_on(&busy, near, busy_is_lower), kind.open_on(&idle, far, !busy_is_lower));
+        plan_exchange(&mut near, &mut far, 17, 60);
+        finish(&mut [&mut near, &mut far], Sleep).unwrap();
+        near.will_send(&mut far, &message::of_sizes(17, [16 << 10]));
+        near.run_until_stuck().unwrap();
+        assert!(kind != Kind::SharedMemory || near.unfinished == 1);
+    }
+}
+
 pub fn one_thread_drives_both_ends(kind: Kind) {
     for waiting in [Spin, Sleep] {
         let (mut first, mut second) = kind.pair(waiting == Spin);

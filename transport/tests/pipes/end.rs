@@ -20,6 +20,7 @@ pub struct End {
     pub to_receive: VecDeque<Label>,
     pub unfinished: usize,
     pub uses_send_now: bool,
+    pub lends: bool,
     pub lasts: bool,
     pub capacity: usize,
     pub inbox: Vec<u8>,
@@ -35,6 +36,7 @@ impl End {
             to_receive: VecDeque::new(),
             unfinished: 0,
             uses_send_now: false,
+            lends: false,
             lasts: true,
             capacity: MAX_BYTES,
             inbox: vec![UNTOUCHED; MAX_BYTES + GUARD_BYTES],
@@ -57,7 +59,10 @@ impl End {
         let (slot, data) = (&mut self.slots[self.started % DEPTH], message::data(label));
         self.started += 1;
         self.unfinished += 1;
-        if self.uses_send_now {
+        if self.lends {
+            // SAFETY: the data is static, and the slot outlives the pipe and is left alone until the send has finished.
+            unsafe { self.pipe.send_lent(label, data.as_ptr(), slot.as_mut_ptr()) }
+        } else if self.uses_send_now {
             let mut fleeting = data.to_vec();
             // SAFETY: the slot outlives the pipe, and is left alone until the send has finished.
             let outcome = unsafe { self.pipe.send_now(label, fleeting.as_ptr(), slot.as_mut_ptr()) };

@@ -14,6 +14,8 @@ macro_rules! suite {
                 every_size_arrives,
                 both_directions_flow_at_once,
                 send_now_is_done_with_its_data,
+                lent_data_is_copied_only_for_a_fabric,
+                a_rank_may_have_many_pipes,
                 one_thread_drives_both_ends,
                 an_absent_receiver_holds_the_sender_back,
                 a_slow_receiver_gets_everything,
