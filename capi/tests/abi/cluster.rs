@@ -11,6 +11,19 @@ use crate::toolchain::{run, scratch, source};
 
 pub const SCENARIO: &str = "one_rank_of_a_cluster";
 
+/// Runs each command in a network namespace of its own, with its number as `ANYCCL_RANK`. Returns what they print.
+pub fn run_apart(
+    name: &str,
+    commands: impl Iterator<Item = String>,
+    environment: Vec<(OsString, OsString)>,
+) -> Result<String> {
+    let mut job = Command::new("unshare");
+    job.args(["--map-root-user", "--net", "sh"]).arg(source("tests/cluster.sh"));
+    job.args(commands).current_dir(scratch("")).envs(environment);
+    fs::create_dir(scratch(name))?;
+    run(job.env("HOME", scratch(name)).env_remove("NCCL_SOCKET_IFNAME"))
+}
+
 /// The line that every rank has printed. Ranks take turns at the two libraries.
 fn run_job(name: &str, backends: &[&str], environment: Vec<(OsString, OsString)>) -> Result<String> {
     for library in ["nccl", "rccl"] {
@@ -18,11 +31,7 @@ fn run_job(name: &str, backends: &[&str], environment: Vec<(OsString, OsString)>
     }
     let libraries = ["nccl", "rccl"].iter().cycle();
     let rank = |(backend, library)| format!("ANYCCL_BACKEND={backend} ./{name}-{library} {SCENARIO}");
-    let mut job = Command::new("unshare");
-    job.args(["--map-root-user", "--net", "sh"]).arg(source("tests/cluster.sh"));
-    job.args(backends.iter().zip(libraries).map(rank)).current_dir(scratch("")).envs(environment);
-    fs::create_dir(scratch(name))?;
-    let printed = run(job.env("HOME", scratch(name)).env_remove("NCCL_SOCKET_IFNAME"))?;
+    let printed = run_apart(name, backends.iter().zip(libraries).map(rank), environment)?;
     let lines: Vec<_> = printed.lines().collect();
     assert_eq!(lines, vec![lines[0]; backends.len()]);
     Ok(lines[0].into())

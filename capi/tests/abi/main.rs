@@ -2,7 +2,11 @@
 
 mod clients;
 mod cluster;
+#[cfg(all(feature = "cuda", feature = "hip"))]
+mod conformance;
 mod exports;
+#[cfg(all(feature = "cuda", feature = "hip"))]
+mod loaded;
 mod nvidia;
 mod scenarios;
 mod toolchain;

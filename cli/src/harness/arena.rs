@@ -1,4 +1,4 @@
-use anyccl::{Backend, Buffer, Communicator};
+use anyccl::{Backend, Buffer, Communicator, Device};
 use anyhow::{Context, Result};
 
 const PAGE: usize = 4096;
@@ -11,9 +11,15 @@ pub enum Arena {
 
 impl Arena {
     pub fn new(communicator: &Communicator, size: usize, registered: bool) -> Result<Self> {
-        let device = communicator.device();
+        if registered {
+            Ok(Self::Library(communicator.buffer(size)?))
+        } else {
+            Self::plain(communicator.device(), size)
+        }
+    }
+
+    pub fn plain(device: Device, size: usize) -> Result<Self> {
         Ok(match device.backend() {
-            _ if registered => Self::Library(communicator.buffer(size)?),
             Backend::Cuda | Backend::Hip => Self::Library(Buffer::zeroed(device, size)?),
             Backend::Host => {
                 let bytes = filled(size + PAGE, 0)?;

@@ -1,5 +1,6 @@
 //! Trials whose results are compared with the reference.
 
+use anyccl::raw::Call;
 use anyhow::{Result, anyhow, bail, ensure};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -63,7 +64,7 @@ impl Case {
     }
 }
 
-fn judge(findings: &[Finding]) -> Result<()> {
+pub(super) fn judge(findings: &[Finding]) -> Result<()> {
     if let Some(mistake) = findings.iter().find_map(|finding| finding.first_mistake.as_ref()) {
         bail!("{mistake}");
     }
@@ -74,17 +75,22 @@ fn judge(findings: &[Finding]) -> Result<()> {
 /// A worker's side of [`Case::run`].
 pub(super) fn perform(crew: &Crew, batches: &[Batch], report: impl Fn(Vec<Finding>) -> Result<()>) -> Result<()> {
     let mut stage = Stage::new(crew, batches.iter().map(|batch| &*batch.trials))?;
-    batches.iter().try_for_each(|batch| report(perform_batch(crew, &mut stage, batch)?))
+    let submit_group = |group: &[Vec<Vec<Call>>]| {
+        // SAFETY: the stage holds the buffers, and is left alone while `complete` runs this.
+        unsafe { submit(&group.iter().flat_map(|calls| crew.submissions(calls)).collect_vec(), 1) }
+    };
+    batches.iter().try_for_each(|batch| report(perform_batch(crew, &mut stage, batch, submit_group)?))
 }
 
-fn perform_batch(crew: &Crew, stage: &mut Stage, Batch { launch, trials }: &Batch) -> Result<Vec<Finding>> {
+/// `submit` takes a group of calls, by trial and rank.
+pub(super) fn perform_batch(
+    crew: &Crew,
+    stage: &mut Stage,
+    Batch { launch, trials }: &Batch,
+    submit: impl Fn(&[Vec<Vec<Call>>]) -> anyccl::Result<()>,
+) -> Result<Vec<Finding>> {
     let calls = stage.calls(trials);
-    let mut groups = calls.iter().map(|calls| crew.submissions(calls)).collect_vec();
-    if *launch == Launch::Group {
-        groups = vec![groups.concat()];
-    }
-    // SAFETY: the stage holds the buffers, and is left alone while `complete` runs this.
-    let eager = || groups.iter().try_for_each(|group| unsafe { submit(group, 1) });
+    let eager = || if *launch == Launch::Group { submit(&calls) } else { calls.chunks(1).try_for_each(&submit) };
 
     let (mut findings, mut trials) = (stage.blank_findings(), trials.clone());
     let mut round = |start: &dyn Fn() -> anyccl::Result<()>| {
@@ -98,7 +104,7 @@ fn perform_batch(crew: &Crew, stage: &mut Stage, Batch { launch, trials }: &Batc
         (0..3).try_for_each(|_| round(&eager))?;
     } else if *launch == Launch::Graph {
         let graphs = crew.capture(eager)?;
-        // SAFETY: as for `eager`.
+        // SAFETY: the stage holds the buffers, and is left alone while `complete` runs this.
         let replay = || unsafe { crew.replay(&graphs) };
         round(&replay)?;
         round(&eager)?;

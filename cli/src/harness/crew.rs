@@ -1,7 +1,7 @@
 use std::thread;
 
 use anyccl::raw::{self, Call, Graph, Shape, Submission};
-use anyccl::{Communicator, DataType, Stream, UniqueId};
+use anyccl::{Communicator, DataType, Device, Stream, UniqueId};
 use anyhow::Result;
 use itertools::Itertools;
 
@@ -32,6 +32,13 @@ impl<'a> Crew<'a> {
         let gpus = distinct.filter(|device| device.description().is_some());
         let streams = gpus.map(Stream::new).try_collect()?;
         Ok(Self { team, communicators, streams })
+    }
+
+    /// It has only a stream, if the device is a GPU. Returns the stream's handle too.
+    pub fn without_communicators(team: &'a Team, device: Device) -> Result<(Self, usize)> {
+        let stream = device.description().map(|_| Stream::new(device)).transpose()?;
+        let handle = stream.as_ref().map_or(0, Stream::handle);
+        Ok((Self { team, communicators: Vec::new(), streams: stream.into_iter().collect() }, handle))
     }
 
     /// Puts the calls of each rank with that rank and its stream.

@@ -8,6 +8,7 @@ mod arena;
 mod calls;
 mod case;
 mod crew;
+mod foreign;
 mod job;
 mod launcher;
 mod member;
@@ -20,6 +21,7 @@ pub(crate) mod worker;
 
 pub(crate) use arena::filled;
 pub use case::{Batch, Case, Launch};
+pub use foreign::check_foreign_rank;
 pub(crate) use job::{Finding, Job, Task};
 pub(crate) use launcher::Event;
 pub use launcher::Launcher;

@@ -2,7 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use anyccl::Communicator;
+use anyccl::Device;
 use anyccl::raw::Call;
 use anyhow::Result;
 use itertools::Itertools;
@@ -11,7 +11,7 @@ use super::arena::Arena;
 use super::calls::{Addresses, calls};
 use super::crew::Crew;
 use super::{Finding, Team};
-use crate::reference::{Alignment, Collective, Extent, Trial, scramble};
+use crate::reference::{Alignment, Collective, Extent, Trial, Viewpoint, scramble};
 
 const GUARD_BYTES: usize = 256;
 /// Random starts differ by less than this.
@@ -22,12 +22,12 @@ const FILLER: u8 = 0xa5;
 /// The memory of a crew's ranks.
 pub struct Stage<'a> {
     team: &'a Team,
-    communicators: &'a [Communicator],
     seats: Vec<Seat>,
 }
 
 struct Seat {
     rank: usize,
+    viewpoint: Viewpoint,
     inputs: Arena,
     outputs: Arena,
 }
@@ -63,6 +63,10 @@ fn places(trials: &[Trial], rank: usize, ranks: usize) -> impl Iterator<Item = (
     })
 }
 
+fn room_for<'t>(sets: impl Iterator<Item = &'t [Trial]>, rank: usize, ranks: usize) -> usize {
+    sets.flat_map(|trials| places(trials, rank, ranks)).map(|(_, place)| place.end).max().unwrap_or(0)
+}
+
 impl Place {
     /// Of the buffer that holds the output.
     fn output_bytes(&self, trial: &Trial) -> usize {
@@ -76,12 +80,23 @@ impl<'a> Stage<'a> {
         let mut seats = Vec::new();
         for communicator in &crew.communicators {
             let rank = communicator.rank();
-            let places = sets.clone().flat_map(|trials| places(trials, rank, crew.team.ranks));
-            let size = places.map(|(_, place)| place.end).max().unwrap_or(0);
+            let size = room_for(sets.clone(), rank, crew.team.ranks);
             let arena = || Arena::new(communicator, size, crew.team.registers(rank));
-            seats.push(Seat { rank, inputs: arena()?, outputs: arena()? });
+            seats.push(Seat { rank, viewpoint: Viewpoint::of(communicator), inputs: arena()?, outputs: arena()? });
         }
-        Ok(Self { team: crew.team, communicators: &crew.communicators, seats })
+        Ok(Self { team: crew.team, seats })
+    }
+
+    /// Likewise for one rank whose communicator is out of reach.
+    pub fn for_rank<'t>(
+        team: &'a Team,
+        viewpoint: Viewpoint,
+        device: Device,
+        sets: impl Iterator<Item = &'t [Trial]>,
+    ) -> Result<Self> {
+        let (rank, size) = (viewpoint.rank, room_for(sets, viewpoint.rank, team.ranks));
+        let seat = Seat { rank, viewpoint, inputs: Arena::plain(device, size)?, outputs: Arena::plain(device, size)? };
+        Ok(Self { team, seats: vec![seat] })
     }
 
     /// For each trial, each rank's calls. Out of place, a buffer that has no elements is NULL.
@@ -138,11 +153,11 @@ impl<'a> Stage<'a> {
     /// Adds to each rank's finding.
     pub fn inspect(&self, trials: &[Trial], findings: &mut [Finding]) -> Result<()> {
         let ranks = self.team.ranks;
-        for ((seat, communicator), finding) in self.seats.iter().zip(self.communicators).zip_eq(findings) {
+        for (seat, finding) in self.seats.iter().zip_eq(findings) {
             for (trial, place) in places(trials, seat.rank, ranks) {
                 let read = |arena: &Arena, at: usize, bytes| arena.read(at - GUARD_BYTES, bytes + 2 * GUARD_BYTES);
                 let (extent, image) = (place.extent, read(&seat.outputs, place.output, place.output_bytes(trial))?);
-                let mut expected = trial.output(communicator).unwrap_or_else(|| {
+                let mut expected = trial.output_from(&seat.viewpoint).unwrap_or_else(|| {
                     let output = &image[GUARD_BYTES + extent.output_start..][..extent.output];
                     if trial.collective == Collective::AllReduce {
                         finding.digest = digest(finding.digest, output);

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use anyccl::{Algorithm, Allowed, Communicator, DataType, Op};
+use anyccl::{Algorithm, Allowed, Communicator, Config, DataType, Op};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -54,6 +54,21 @@ pub struct Trial {
     pub seed: u64,
 }
 
+/// What a rank's output depends on, besides the trial.
+pub struct Viewpoint {
+    pub rank: usize,
+    pub ranks: usize,
+    pub config: Config,
+    pub is_one_island: bool,
+}
+
+impl Viewpoint {
+    pub fn of(communicator: &Communicator) -> Self {
+        let (config, is_one_island) = (communicator.config().clone(), communicator.islands().is_one());
+        Self { rank: communicator.rank(), ranks: communicator.ranks(), config, is_one_island }
+    }
+}
+
 /// How a configuration lets a reduction round.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Rounding {
@@ -63,9 +78,8 @@ enum Rounding {
 }
 
 impl Rounding {
-    fn of(collective: Collective, communicator: &Communicator) -> Self {
-        let config = communicator.config();
-        let unasked = if communicator.islands().is_one() { Self::Once } else { Self::Either };
+    fn of(collective: Collective, Viewpoint { config, is_one_island, .. }: &Viewpoint) -> Self {
+        let unasked = if *is_one_island { Self::Once } else { Self::Either };
         match forced(config.algorithms) {
             _ if config.reproducible => Self::Once,
             _ if config.algorithms == Allowed::default() => unasked,
@@ -113,8 +127,11 @@ impl Trial {
 
     /// `None` where the algorithm's order decides how the result is rounded.
     pub fn output(&self, communicator: &Communicator) -> Option<Vec<u8>> {
-        let (rank, ranks) = (communicator.rank(), communicator.ranks());
-        let (rounding, mut bytes) = (Rounding::of(self.collective, communicator), Vec::new());
+        self.output_from(&Viewpoint::of(communicator))
+    }
+
+    pub(crate) fn output_from(&self, viewpoint @ &Viewpoint { rank, ranks, .. }: &Viewpoint) -> Option<Vec<u8>> {
+        let (rounding, mut bytes) = (Rounding::of(self.collective, viewpoint), Vec::new());
         for source in self.sources(rank, ranks) {
             let (count, block) = (self.count_of(source, ranks), source.block);
             match source.rank {
