@@ -30,6 +30,10 @@ pub struct Network {
     pub ib_adapters: Option<Selection>,
     /// `NCCL_NET`.
     pub transport: Option<Transport>,
+    /// `NCCL_NSOCKS_PERTHREAD`.
+    pub sockets_per_thread: Option<usize>,
+    /// `NCCL_SOCKET_NTHREADS`. It only multiplies the sockets, which the rank's own thread works.
+    pub socket_threads: Option<usize>,
     /// `NCCL_TOPO_FILE`.
     pub topology_file: Option<PathBuf>,
     /// `NCCL_TOPO_DUMP_FILE`.
@@ -54,6 +58,7 @@ impl Network {
             shared_memory_disabled: self.shm_disabled,
             rdma_disabled: self.ib_disabled,
             adapters: self.ib_adapters.clone(),
+            sockets: self.sockets_per_thread.into_iter().chain(self.socket_threads).reduce(usize::saturating_mul),
             network: self.transport.as_ref().and_then(|transport| match transport {
                 Transport::Socket => Some("socket".into()),
                 Transport::Ib => Some("ib".into()),

@@ -4,12 +4,15 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use anyccl_net::Mesh;
-use anyccl_transport::{Pipe, Transport};
+use anyccl_transport::{Dial, Pipe, Transport};
 use parking_lot::Mutex;
 
 use crate::agent::{Answer, Inboxes, Request};
 use crate::device::{Device, Export, Mapping};
 use crate::{Error, Fault, FaultKind, Result, Roster, Team};
+
+/// In a larger communicator, transfers with all peers would take too many descriptors if each had several sockets.
+const MOST_RANKS_WITH_STRIPED_TRANSFERS: usize = 64;
 
 /// Dropping it tells the peers that this rank has left.
 pub struct Peers {
@@ -41,15 +44,29 @@ impl Peers {
     }
 
     /// This rank's end of a channel to a rank of another island. Each end opens it once.
-    pub fn pipe(&self, peer: usize, channel: Channel) -> Result<Box<dyn Pipe>> {
+    pub fn pipe(self: &Arc<Self>, peer: usize, channel: Channel) -> Result<Box<dyn Pipe>> {
         let (transport, cards) = self.transport.as_ref().expect("the peer is on another island");
         let tag = match channel {
             Channel::Collectives(number) => 2 * number,
             Channel::Transfers(number) => 2 * number + 1,
         };
         let socket = Box::new(self.mesh.socket(peer, tag as u32)?);
-        let pipe = transport.open(socket, &cards[peer], self.team.shares_host(peer), self.team.rank < peer);
+        let may_stripe =
+            matches!(channel, Channel::Collectives(_)) || self.team.ranks() <= MOST_RANKS_WITH_STRIPED_TRANSFERS;
+        let dial = may_stripe.then(|| self.dial(peer, tag as u32));
+        let pipe = transport.open_with(socket, dial, &cards[peer], self.team.shares_host(peer), self.team.rank < peer);
         pipe.map_err(|error| Error::Connection(format!("cannot connect to rank {peer}: {error}")))
+    }
+
+    /// A pipe must not keep its rank from leaving, so this holds on to nothing.
+    fn dial(self: &Arc<Self>, peer: usize, tag: u32) -> Dial {
+        use anyccl_transport::Error::{Closed, Unavailable};
+        let peers = Arc::downgrade(self);
+        Box::new(move |number| match peers.upgrade().ok_or(Closed)?.mesh.socket(peer, tag | (number as u32) << 24) {
+            Ok(socket) => Ok(Box::new(socket)),
+            Err(anyccl_net::Error::Departed(_) | anyccl_net::Error::GivenUp) => Err(Closed),
+            Err(error) => Err(Unavailable(error.to_string())),
+        })
     }
 
     /// What a pipe's error means for the communicator.

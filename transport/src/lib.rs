@@ -6,10 +6,12 @@ mod network;
 mod opening;
 mod pipe;
 mod shared;
+mod stripes;
 mod tcp;
 mod transport;
 
 pub use pipe::{DEPTH, Label, Pipe, Socket};
+pub use stripes::Dial;
 pub use transport::{Card, Options, Route, Transport};
 
 #[derive(Debug, thiserror::Error)]

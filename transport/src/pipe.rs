@@ -14,6 +14,7 @@ pub type Socket = Box<dyn AsFd + Send>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Label {
     pub fingerprint: u32,
+    /// Less than 2 GiB.
     pub bytes: u32,
 }
 
@@ -30,8 +31,10 @@ impl Label {
     }
 }
 
-/// One end of an ordered stream of messages in both directions. No method blocks, and nothing moves but in calls of
-/// them. A finished send arrives even if its pipe is then dropped, provided that this end has received all that the
+/// One end of an ordered stream of messages in both directions. No method blocks, except once to
+/// [dial](crate::Dial), and nothing moves but in calls of them.
+///
+/// A finished send arrives even if its pipe is then dropped, provided that this end has received all that the
 /// peer sends: TCP resets a connection that is closed with data unread. Dropping a pipe ends all its use of memory.
 pub trait Pipe: Send {
     /// Starts a send, of which fewer than [`DEPTH`] may be unfinished.

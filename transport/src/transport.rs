@@ -8,8 +8,9 @@ use anyccl_net::Selection;
 use crate::fabric::{Fabric, FabricKind, machine_has_rdma};
 use crate::network::Network;
 use crate::opening::OpeningPipe;
+use crate::stripes::{self, MOST_SOCKETS, Stripes, USUAL_SOCKETS};
 use crate::tcp::TcpPipe;
-use crate::{Error, Pipe, Result, Socket, shared};
+use crate::{Dial, Error, Pipe, Result, Socket, shared};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -21,6 +22,8 @@ pub struct Options {
     pub adapters: Option<Selection>,
     /// `NCCL_NET`.
     pub network: Option<String>,
+    /// How many sockets a TCP pipe spreads long messages over, if the user has said.
+    pub sockets: Option<usize>,
 }
 
 /// What a rank tells all others of its transports.
@@ -29,6 +32,7 @@ pub struct Card {
     shares_memory: bool,
     fabric: Option<FabricKind>,
     demands_fabric: bool,
+    sockets: Option<usize>,
 }
 
 /// A kind of pipe.
@@ -90,7 +94,12 @@ impl Transport {
             None
         };
         let kind = fabric.as_ref().map(|fabric| fabric.kind().clone());
-        let card = Card { shares_memory: !options.shared_memory_disabled, fabric: kind, demands_fabric };
+        let card = Card {
+            shares_memory: !options.shared_memory_disabled,
+            fabric: kind,
+            demands_fabric,
+            sockets: options.sockets,
+        };
         Ok(Self { card, fabric, shared_pipes: AtomicUsize::new(0) })
     }
 
@@ -101,12 +110,31 @@ impl Transport {
     /// The best pipe that both ends have. It does not wait for the peer to open its end. The first send may not finish
     /// until the peer has called `push` or `receive`.
     pub fn open(&self, socket: Socket, peer: &Card, is_local: bool, is_lower_rank: bool) -> Result<Box<dyn Pipe>> {
+        self.open_with(socket, None, peer, is_local, is_lower_rank)
+    }
+
+    /// As [`open`](Self::open), but a TCP pipe may `dial` for more sockets. Both ends must have one, or neither.
+    pub fn open_with(
+        &self,
+        socket: Socket,
+        dial: Option<Dial>,
+        peer: &Card,
+        is_local: bool,
+        is_lower_rank: bool,
+    ) -> Result<Box<dyn Pipe>> {
         let first_stage = match (self.card.route(peer, is_local)?, &self.fabric) {
             (Route::SharedMemory, _) => {
                 shared::start(socket, is_lower_rank, shared::Size::after(self.shared_pipes.fetch_add(1, Relaxed)))?
             }
             (Route::Fabric, Some(fabric)) => fabric.start(socket)?,
-            _ => return Ok(Box::new(TcpPipe::new(socket))),
+            _ => {
+                let asked = self.card.sockets.into_iter().chain(peer.sockets).min();
+                let sockets = asked.unwrap_or(USUAL_SOCKETS).min(MOST_SOCKETS);
+                // Nothing caps a flow within a machine.
+                let is_wanted = asked.is_some() || stripes::leaves_machine(&socket);
+                let stripes = dial.filter(|_| sockets > 1).map(|dial| Stripes::new(dial, sockets, is_wanted));
+                return Ok(Box::new(TcpPipe::new(socket).with_stripes(stripes)));
+            }
         };
         Ok(Box::new(OpeningPipe::new(first_stage)))
     }

@@ -90,7 +90,7 @@ pub fn one_thread_drives_both_ends(kind: Kind) {
 }
 
 pub fn an_absent_receiver_holds_the_sender_back(kind: Kind) {
-    for (bytes, count) in [(MAX_BYTES, 48), (8000, 6000)] {
+    for (bytes, count) in [(MAX_BYTES, 64), (8000, 6000)] {
         let (mut sender, mut receiver) = acquainted(kind, true);
         sender.will_send(&mut receiver, &message::of_sizes(5, vec![bytes; count]));
         sender.run_until_stuck().unwrap();
@@ -180,7 +180,8 @@ pub fn only_tcp_puts_messages_on_the_socket(kind: Kind) {
     finish(&mut [&mut sender, &mut receiver], Spin).unwrap();
     sender.will_send(&mut receiver, &message::of_sizes(15, [100]));
     sender.run_until_stuck().unwrap();
-    let flags = if kind == Kind::Tcp { RecvFlags::PEEK } else { RecvFlags::PEEK | RecvFlags::DONTWAIT };
-    assert_eq!(recv(&tap, &mut [0], flags).is_ok(), kind == Kind::Tcp);
+    let is_tcp = matches!(kind, Kind::Tcp | Kind::Striped);
+    let flags = if is_tcp { RecvFlags::PEEK } else { RecvFlags::PEEK | RecvFlags::DONTWAIT };
+    assert_eq!(recv(&tap, &mut [0], flags).is_ok(), is_tcp);
     finish(&mut [&mut sender, &mut receiver], Spin).unwrap();
 }

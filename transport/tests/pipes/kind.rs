@@ -2,13 +2,15 @@
 
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 
-use anyccl_transport::{Options, Transport};
+use anyccl_transport::{Dial, Options, Transport};
 
 use crate::end::End;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Tcp,
+    /// Only as a [`pair`](Kind::pair).
+    Striped,
     SharedMemory,
     Fabric,
 }
@@ -19,6 +21,21 @@ pub fn sockets() -> (TcpStream, TcpStream) {
     let callee = listener.accept().unwrap().0;
     caller.set_nodelay(true).and(callee.set_nodelay(true)).unwrap();
     (caller, callee)
+}
+
+pub fn handing_out(sockets: Vec<TcpStream>) -> Dial {
+    let mut sockets: Vec<_> = sockets.into_iter().map(Some).collect();
+    Box::new(move |number| Ok(Box::new(sockets[number - 1].take().unwrap())))
+}
+
+/// The ends of a TCP pipe, with the number of sockets that each asks for.
+pub fn with_dials(asked: [Option<usize>; 2], [first, second]: [Dial; 2]) -> [End; 2] {
+    let transports = asked.map(|sockets| Transport::new(&Options { sockets, ..Kind::Tcp.options() }, true).unwrap());
+    let (near, far) = sockets();
+    [(0, near, first), (1, far, second)].map(|(end, socket, dial)| {
+        let peer = transports[1 - end].card();
+        End::new(transports[end].open_with(Box::new(socket), Some(dial), &peer, false, end == 0).unwrap())
+    })
 }
 
 impl Kind {
@@ -44,6 +61,10 @@ impl Kind {
     }
 
     pub fn pair(self, first_is_lower: bool) -> (End, End) {
+        if self == Self::Striped {
+            let (firsts, seconds): (Vec<_>, Vec<_>) = [sockets(), sockets()].into_iter().unzip();
+            return with_dials([Some(3), None], [firsts, seconds].map(|sockets| handing_out(sockets))).into();
+        }
         let (first, second) = sockets();
         (self.open(first, first_is_lower), self.open(second, !first_is_lower))
     }

@@ -6,6 +6,7 @@ mod failure;
 mod kind;
 mod message;
 mod routes;
+mod stripes;
 
 macro_rules! suite {
     ($($module:ident: $kind:ident),*) => {$(
@@ -45,4 +46,4 @@ macro_rules! suite {
     )*};
 }
 
-suite!(tcp: Tcp, shared_memory: SharedMemory, fabric: Fabric);
+suite!(tcp: Tcp, striped: Striped, shared_memory: SharedMemory, fabric: Fabric);
