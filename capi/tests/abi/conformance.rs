@@ -3,7 +3,7 @@
 
 use std::io::{self, Write};
 use std::os::unix::fs::symlink;
-use std::{env, process, thread};
+use std::{env, fs, process, thread};
 
 use anyccl::Backend::{self, Cuda, Hip, Host};
 use anyccl::{Algorithm, DataType, Device};
@@ -118,7 +118,9 @@ fn every_type_and_operation() -> Result<()> {
 #[test]
 fn long_messages_between_cpus() -> Result<()> {
     let trials = trials(DataType::F32, &[200_003]).chain([inexact_sum(3_000_017)]);
-    passes(&CPUS, &[Round::of(trials.map(|trial| Launch::Eager.of([trial])))])
+    let swaps = Trial { in_place: true, ..Trial::new(Collective::AllToAll, 200_003, DataType::F32) };
+    let pairwise = Round { algorithm: Some(Algorithm::Pairwise), ..Round::of([Launch::Eager.of([swaps])]) };
+    passes(&CPUS, &[Round::of(trials.map(|trial| Launch::Eager.of([trial]))), pairwise])
 }
 
 fn passes(layout: &Layout, rounds: &[Round]) -> Result<()> {
@@ -149,6 +151,10 @@ fn be_a_process(soname: &str, layout: &Layout, rounds: &[Round]) -> Result<()> {
     // SAFETY: it is ours, and stays loaded.
     let library = &*Box::leak(Box::new(unsafe { Library::new(soname) }?));
     let number: usize = env::var("ANYCCL_RANK")?.parse()?;
+    if number == 0 {
+        // This namespace's sockets take little at a time, as on a slow network, so its sends lag behind its receives.
+        fs::write("/proc/sys/net/ipv4/tcp_wmem", "4096 16384 16384")?;
+    }
     thread::scope(|scope| {
         for rank in layout.ranks.iter().positions(|&(process, _)| process == number) {
             scope.spawn(move || {
