@@ -4,9 +4,11 @@
 //! socket to itself. Only the oldest message in each direction is worked on; the kernel's buffers keep the flows busy.
 
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd};
 use rustix::net::{self, RecvFlags};
+use rustix::process::{Resource, getrlimit};
 
 use crate::tcp::{SENDING, moved};
 use crate::{Error, Result, Socket};
@@ -45,6 +47,12 @@ pub fn leaves_machine(socket: &Socket) -> bool {
     peer.is_some_and(|peer| !peer.is_loopback() && Some(peer) != net::getsockname(socket).ok().and_then(host))
 }
 
+/// Stripes only add speed, so they leave half of the process's descriptors to what cannot do without.
+fn has_descriptors_to_spare() -> bool {
+    let lowest_free = eventfd(0, EventfdFlags::CLOEXEC).map(|file| file.as_raw_fd() as u64);
+    lowest_free.is_ok_and(|number| getrlimit(Resource::Nofile).current.is_none_or(|limit| number < limit / 2))
+}
+
 fn stripe_bytes(bytes: usize, sockets: usize) -> usize {
     bytes.div_ceil(sockets).max(LEAST_STRIPE_BYTES).next_multiple_of(4096)
 }
@@ -73,11 +81,12 @@ impl Stripes {
         if bytes < LEAST_MESSAGE_BYTES || !self.is_wanted {
             return false;
         }
-        match self.connect() {
-            Ok(()) => return true,
+        match (!self.strands.is_empty() || has_descriptors_to_spare()).then(|| self.connect()) {
+            Some(Ok(())) => return true,
             // The pipe's own socket tells.
-            Err(Error::Closed) => {}
-            Err(error) => log::warn!("long messages to a peer keep to one socket: {error}"),
+            Some(Err(Error::Closed)) => {}
+            None => log::info!("long messages to a peer keep to one socket, since half of `ulimit -n` is in use"),
+            Some(Err(error)) => log::warn!("long messages to a peer keep to one socket: {error}"),
         }
         self.is_wanted = false;
         false

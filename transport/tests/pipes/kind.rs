@@ -63,7 +63,7 @@ impl Kind {
     pub fn pair(self, first_is_lower: bool) -> (End, End) {
         if self == Self::Striped {
             let (firsts, seconds): (Vec<_>, Vec<_>) = [sockets(), sockets()].into_iter().unzip();
-            return with_dials([Some(3), None], [firsts, seconds].map(|sockets| handing_out(sockets))).into();
+            return with_dials([Some(3), None], [firsts, seconds].map(handing_out)).into();
         }
         let (first, second) = sockets();
         (self.open(first, first_is_lower), self.open(second, !first_is_lower))

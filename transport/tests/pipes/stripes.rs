@@ -1,6 +1,9 @@
 //! When a TCP pipe takes more sockets.
 
+use std::fs::File;
+use std::process::Command;
 use std::sync::mpsc;
+use std::{env, thread};
 
 use anyccl_transport::{Dial, Error};
 
@@ -29,6 +32,21 @@ fn only_long_messages_open_sockets_and_loopback_only_on_request() {
     assert_eq!(dialled([Some(8), Some(2)], &long), 1);
     assert_eq!(dialled([Some(0), Some(8)], &long), 0);
     assert_eq!(dialled([Some(usize::MAX), None], &long), 15);
+}
+
+/// The test runs again in a process with a low limit.
+#[test]
+fn half_of_the_descriptors_are_left_alone() {
+    const IS_LIMITED: &str = "ANYCCL_TEST_IS_LIMITED";
+    if env::var_os(IS_LIMITED).is_none() {
+        let mut again = Command::new("sh");
+        again.args(["-c", "ulimit -n 200 && exec \"$0\" --exact $1"]).arg(env::current_exe().unwrap());
+        let output = again.arg(thread::current().name().unwrap()).env(IS_LIMITED, "1").output().unwrap();
+        return assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"), "{output:?}");
+    }
+    assert_eq!(dialled([Some(4); 2], &[MAX_BYTES]), 3);
+    let _files: Vec<_> = (0..100).map(|_| File::open("/dev/null").unwrap()).collect();
+    assert_eq!(dialled([Some(4); 2], &[MAX_BYTES]), 0);
 }
 
 #[test]
