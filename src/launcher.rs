@@ -5,7 +5,7 @@ use std::env;
 use anyccl_net::launcher::{Placement, local_address};
 
 use crate::network::Endpoint;
-use crate::{Backend, Communicator, Config, Device, Error, Result, UniqueId};
+use crate::{Backend, Communicator, Config, Device, Error, Result, Seat, UniqueId};
 
 const ROOT: &str = "NCCL_COMM_ID";
 
@@ -62,9 +62,14 @@ impl Launched {
 
     /// Returns when all ranks have joined.
     pub fn join(&self, device: Device, config: &Config) -> Result<Communicator> {
+        Communicator::join(device, self.seat(config)?, config, || false)
+    }
+
+    /// For [`Communicator::join`].
+    pub fn seat(&self, config: &Config) -> Result<Seat> {
         let mut network = config.network.clone();
         network.root = Some(self.root.clone());
-        Communicator::with_config(device, UniqueId::with_network(&network)?, self.rank, self.ranks, config)
+        Seat::new(UniqueId::with_network(&network)?, self.rank, self.ranks)
     }
 }
 

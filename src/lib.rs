@@ -6,6 +6,7 @@ mod communicator;
 mod device;
 mod element;
 mod estimate;
+pub mod framework;
 mod group;
 pub mod launcher;
 mod lower;
