@@ -19,9 +19,9 @@ struct Block {
     u64 team_words[sizeof(Team) / 8];
   };
 
-  // By peer.
-  u32 sent[kMaxRanks], received[kMaxRanks], credit[kMaxRanks];
-  Address buffers[kMaxRanks][2], far_link[kMaxRanks];
+  // By position.
+  u32 sent[kMaxIsland], received[kMaxIsland], credit[kMaxIsland];
+  Address buffers[kMaxIsland][2];
 
   // By operand of the current step.
   Address address[kMaxOperands];
@@ -29,17 +29,19 @@ struct Block {
   u8 peer[kMaxOperands];
   // Whether it is a message whose data carries its own flags.
   bool is_flagged[kMaxOperands];
-  // By fold.
-  u32 bytes[kMaxFolds];
+  // The length of its fold. Only that of a fold's first operand counts.
+  u32 bytes[kMaxOperands];
+  // Of a fold whose operands are listed.
+  u32 listed_sources, listed_destinations;
 
   // Each holds the number of the last step in which it was so, which saves clearing it.
   u32 misaligned_in, has_tail_in;
   // One word for each phase between barriers, so that none is read and written in the same phase.
   u32 fault_at_entry, fault_in_open, fault_in_fold;
   u32 sequence;
-  u32 rank, ranks, channel;
+  u32 position, island, channel;
   Address inbox;
-  // Of the channel's link to rank 0.
+  // Of the channel's link to position 0.
   Address link_states;
 
   // Of the current work.
@@ -53,8 +55,6 @@ struct Block {
 };
 
 ANYCCL_INLINE Block& block() { return blockShared<Block>(); }
-
-ANYCCL_INLINE bool isFar(u32 rank) { return block().team.positions[rank] == kFar; }
 
 template <class T>
 ANYCCL_INLINE T smaller(T a, T b) {

@@ -33,7 +33,7 @@ class Integer {
 
   // Towards zero. A GPU has no divider, and the product with the reciprocal is at most one short.
   ANYCCL_INLINE Value divideByRanks(Value sum) const {
-    const Value ranks = block().ranks, reciprocal = Value(block().scalar >> (64 - 8 * sizeof(Value)));
+    const Value ranks = block().team.ranks, reciprocal = Value(block().scalar >> (64 - 8 * sizeof(Value)));
     const Value magnitude = sum & sign_ ? 2 * sign_ - sum : sum;
     Value quotient = multiplyHigh(magnitude, reciprocal);
     quotient += magnitude - quotient * ranks >= ranks;

@@ -9,6 +9,7 @@ namespace anyccl {
 struct Job {
   // No fold is longer. Zero asks for only the tails, which `foldPacks` leaves.
   u32 longest;
+  // With no sources, the one fold's operands are listed. Only the loop for plain words takes that.
   u8 folds, sources, destinations;
   Reduction reduction;
 };
@@ -39,7 +40,8 @@ ANYCCL_INLINE void forEachHunk(Job job, Visit visit) {
   ANYCCL_NO_UNROLL
   for (u32 i = warpUniform(threadIndex() / kWarpSize); i < hunks; i += blockThreads() / kWarpSize) {
     const u32 fold = job.folds == 1 ? 0 : i % job.folds, position = job.folds == 1 ? i : i / job.folds;
-    const H hunk{fold * (job.sources + job.destinations), position * H::kBytes, warpUniform(block().bytes[fold])};
+    const u32 first_operand = fold * (job.sources + job.destinations);
+    const H hunk{first_operand, position * H::kBytes, warpUniform(block().bytes[first_operand])};
     if (hunk.start < hunk.end && !visit(hunk)) return;
   }
 }

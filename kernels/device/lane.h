@@ -9,7 +9,7 @@ namespace anyccl {
 ANYCCL_INLINE bool isTransfer(const Work& work) { return work.first_channel != 0; }
 
 ANYCCL_INLINE Address sequenceOf(const Work& work, u32 column) {
-  return work.workspace + Workspace::kSequencesAt + 4 * (work.first_sequence + column);
+  return work.workspace + 4 * (work.first_sequence + column);
 }
 
 ANYCCL_INLINE Address programOf(const Work& work) {
@@ -39,8 +39,8 @@ ANYCCL_INLINE Share shareOf(const Work& work, const Binding& binding) {
 ANYCCL_INLINE void describeWork(const Work& work) {
   if (threadIndex() != blockThreads() - 1) return;
   Block& b = block();
-  b.buffers[work.rank][0] = work.input;
-  b.buffers[work.rank][1] = work.output;
+  b.buffers[work.position][0] = work.input;
+  b.buffers[work.position][1] = work.output;
   b.staged = shareOf(work, work.staged);
   b.direct = shareOf(work, work.direct);
   b.total_bytes = work.bytes;
@@ -67,14 +67,14 @@ ANYCCL_INLINE void loadWork(const Work& work, u32 call, u64 first_word) {
 ANYCCL_INLINE void loadState(const Work& work) {
   Block& b = block();
   constexpr u32 kTeamWords = sizeof(Team) / 8;
-  const u32 thread = threadIndex(), peer = smaller<u32>(thread, work.ranks - 1);
-  const u32 channel = work.first_channel + blockX(), first_link = channel * work.ranks;
+  const u32 thread = threadIndex(), peer = smaller<u32>(thread, work.island - 1);
+  const u32 channel = work.first_channel + blockX(), first_link = channel * work.island;
   const Address link_states = work.workspace + sizeof(Workspace) + first_link * sizeof(LinkState);
   const u64 first_word = peekProgramWord(work, thread);
   const u64 team_word = loadPrivate<u64>(work.workspace + 8 * smaller(thread, kTeamWords - 1));
-  const LinkState state = bitCast<LinkState>(loadPrivate<Pack>(link_states + peer * sizeof(LinkState)));
+  const LinkState state = bitCast<LinkState>(loadPrivate<u64>(link_states + peer * sizeof(LinkState)));
   u32 credit = 0, fault = 0, sequence = 0;
-  if (thread < work.ranks) credit = loadRelaxed<u32>(mailboxIn(work.inbox, first_link + peer) + Mailbox::kCreditAt);
+  if (thread < work.island) credit = loadRelaxed<u32>(mailboxIn(work.inbox, first_link + peer) + Mailbox::kCreditAt);
   if (thread == 0) {
     fault = loadRelaxed<u32>(work.inbox + InboxHead::kFaultAt);
     sequence = fetchAddPrivate(sequenceOf(work, blockX()), 1);
@@ -82,22 +82,20 @@ ANYCCL_INLINE void loadState(const Work& work) {
 
   describeWork(work);
   if (thread < kTeamWords) b.team_words[thread] = team_word;
-  if (thread < work.ranks) {
+  if (thread < work.island) {
     b.sent[peer] = state.sent;
     b.received[peer] = state.received;
-    b.far_link[peer] = state.far_link;
-    // A proxy's credit is not in the inbox, but it has given at least this much.
-    b.credit[peer] = state.far_link != 0 ? state.sent - kSlots : credit;
+    b.credit[peer] = credit;
   }
   if (thread == 0) {
-    b.rank = work.rank;
-    b.ranks = work.ranks;
+    b.position = work.position;
+    b.island = work.island;
     b.channel = channel;
     b.inbox = work.inbox;
     b.link_states = link_states;
     b.misaligned_in = b.has_tail_in = b.fault_in_open = b.fault_in_fold = 0;
     b.sequence = sequence;
-    b.fault_at_entry = fault != 0 ? fault : sequence % 2 != 0 ? faultWord(kFaultOverlap, work.rank) : 0;
+    b.fault_at_entry = fault;
   }
   loadWork(work, 0, first_word);
 }
@@ -129,6 +127,17 @@ ANYCCL_INLINE void reportEnd(const Work& work) {
   }
 }
 
+// Follows the `Form::Page` at word `at`.
+ANYCCL_INLINE void loadPage(u32 at) {
+  Block& b = block();
+  const Address page = b.program[at + 1];
+  const u32 words = u32(b.program[at + 2]);
+  blockBarrier();  // No thread still reads the page before.
+  ANYCCL_NO_UNROLL
+  for (u32 i = threadIndex(); i < words; i += blockThreads()) b.program[kPageAt + i] = loadRelaxed<u64>(page + 8 * i);
+  blockBarrier();
+}
+
 // `begun` counts the steps of this launch. Returns a fault, or zero, alike in all threads.
 ANYCCL_INLINE u32 runSchedule(bool direct, u32& begun) {
   const Block& b = block();
@@ -145,6 +154,10 @@ ANYCCL_INLINE u32 runSchedule(bool direct, u32& begun) {
     u32 at = start + 2;
     ANYCCL_NO_UNROLL
     for (u32 steps = head().tiled_steps + (is_last ? head().closing_steps : 0); steps > 0; steps--) {
+      if (stepAt(at).form == Form::Page) {
+        loadPage(at);
+        at = kPageAt;
+      }
       // Before the step's first tile, this wraps.
       const u64 offset = front - u64(stepAt(at).lag) * tiling().tile_bytes;
       if (offset < end()) {
@@ -152,7 +165,7 @@ ANYCCL_INLINE u32 runSchedule(bool direct, u32& begun) {
         const Tile tile{share.chunk_bytes, share.start + offset, bytes, tiling(), head().protocol, ++begun};
         if (u32 fault = runStep(tile, at)) return fault;
       }
-      at += 1 + operandsOf(stepAt(at));
+      at = extrasOf(at) + stepAt(at).extras;
     }
     if (is_last) return 0;
   }
@@ -163,6 +176,7 @@ ANYCCL_INLINE bool runWork(const Work& work, u32& steps_begun) {
   const Block& b = block();
   const bool offers = bitCast<LaneHead>(b.program[0]).direct != 0;
   u32 fault = b.fault_at_entry;
+  if (fault == 0 && b.sequence % 2 != 0) fault = faultWith(kFaultOverlap, b.position);
   if (fault == 0 && offers) fault = exchangeOffers(work);
   if (fault == 0) fault = runSchedule(offers && b.all_reachable, steps_begun);
   if (fault == 0) {

@@ -1,5 +1,5 @@
-// The ordered stream of messages to and from one peer, on this block's channel. One thread at a time works each
-// direction. Messages are numbered, and the numbers wrap.
+// The ordered stream of messages to and from one peer of the island, on this block's channel. One thread at a time
+// works each direction. Messages are numbered, and the numbers wrap.
 #pragma once
 
 #include "fault.h"
@@ -13,7 +13,7 @@ ANYCCL_INLINE Address mailboxIn(Address inbox, u32 link) { return inbox + sizeof
 
 class Link {
  public:
-  ANYCCL_INLINE explicit Link(u32 peer) : rank_(block().rank), peer_(peer) {}
+  ANYCCL_INLINE explicit Link(u32 peer) : own_(block().position), peer_(peer) {}
 
   ANYCCL_INLINE u32 nextIn() const { return block().received[peer_] + 1; }
   ANYCCL_INLINE u32 nextOut() const { return block().sent[peer_] + 1; }
@@ -26,33 +26,16 @@ class Link {
     storePrivate<u32>(state() + LinkState::kSentAt, block().sent[peer_] = message);
   }
 
-  // Precedes any other use of a far link. The host makes one without writing to the device, as it does a program.
-  ANYCCL_INLINE void findFarLink() const {
-    Block& b = block();
-    if (b.far_link[peer_] != 0) return;
-    const Address address = loadRelaxed<u64>(b.team.far_links + 8 * (b.channel * b.ranks + peer_));
-    storePrivate<u64>(state() + LinkState::kFarLinkAt, b.far_link[peer_] = address);
-  }
-
-  // The proxy reads only the pipes that are needed, and only their failure is a fault.
-  ANYCCL_INLINE void askProxyFor(u32 message) const {
-    storeRelaxed<u32>(mailbox(peer_, rank_) + Mailbox::kWantedAt, message);
-  }
-
-  ANYCCL_INLINE void tellProxyLength(u32 message, u32 bytes) const {
-    storeRelaxed<u32>(mailbox(peer_, rank_) + Mailbox::kLengthsAt + 4 * (message % kSlots), bytes);
-  }
-
-  ANYCCL_INLINE Address noticeIn(u32 message) const { return notice(rank_, peer_, message); }
-  ANYCCL_INLINE Address noticeOut(u32 message) const { return notice(peer_, rank_, message); }
-  ANYCCL_INLINE Address slotIn(u32 message, Protocol protocol) const { return slot(rank_, peer_, message, protocol); }
-  ANYCCL_INLINE Address slotOut(u32 message, Protocol protocol) const { return slot(peer_, rank_, message, protocol); }
+  ANYCCL_INLINE Address noticeIn(u32 message) const { return notice(own_, peer_, message); }
+  ANYCCL_INLINE Address noticeOut(u32 message) const { return notice(peer_, own_, message); }
+  ANYCCL_INLINE Address slotIn(u32 message, Protocol protocol) const { return slot(own_, peer_, message, protocol); }
+  ANYCCL_INLINE Address slotOut(u32 message, Protocol protocol) const { return slot(peer_, own_, message, protocol); }
 
   // Both waits return a fault, or zero.
   ANYCCL_INLINE u32 awaitRoom(u32 message) const {
     u32& credit = block().credit[peer_];
     for (Patience patience; message - credit > kSlots;) {
-      credit = loadRelaxed<u32>(mailbox(rank_, peer_) + Mailbox::kCreditAt);
+      credit = loadRelaxed<u32>(mailbox(own_, peer_) + Mailbox::kCreditAt);
       if (message - credit <= kSlots) break;
       if (u32 fault = patience.spend(peer_)) return fault;
     }
@@ -60,12 +43,10 @@ class Link {
     return 0;
   }
 
-  ANYCCL_INLINE u32 awaitNotice(u32 message, u32 far_bytes = 0) const {
+  ANYCCL_INLINE u32 awaitNotice(u32 message) const {
     for (Patience patience;;) {
       const u64 stamp = loadRelaxed<u64>(noticeIn(message));
-      if (u32(stamp) == message) {
-        return stamp >> 32 == block().fingerprint + far_bytes ? 0 : faultWord(kFaultMismatch, peer_);
-      }
+      if (u32(stamp) == message) return stamp >> 32 == block().fingerprint ? 0 : faultWith(kFaultMismatch, peer_);
       if (u32 fault = patience.spend(peer_)) return fault;
     }
   }
@@ -76,7 +57,7 @@ class Link {
 
   // Needs no fence: it follows a barrier that each reader of the slot reached with its values in hand.
   ANYCCL_INLINE void release(u32 message) const {
-    storeRelaxed<u32>(mailbox(peer_, rank_) + Mailbox::kCreditAt, message);
+    storeRelaxed<u32>(mailbox(peer_, own_) + Mailbox::kCreditAt, message);
   }
 
  private:
@@ -93,8 +74,7 @@ class Link {
   ANYCCL_INLINE Address state() const { return block().link_states + peer_ * sizeof(LinkState); }
 
   ANYCCL_INLINE Address mailbox(u32 owner, u32 writer) const {
-    if (isFar(peer_)) return block().far_link[peer_] + (owner == rank_ ? FarLink::kInboundAt : FarLink::kOutboundAt);
-    return mailboxIn(block().team.inboxes[owner], block().channel * block().ranks + writer);
+    return mailboxIn(block().team.inboxes[owner], block().channel * block().island + writer);
   }
 
   ANYCCL_INLINE Address notice(u32 owner, u32 writer, u32 message) const {
@@ -104,16 +84,13 @@ class Link {
   // Each protocol has room of its own, or one's data could pass for another's flags.
   ANYCCL_INLINE Address slot(u32 owner, u32 writer, u32 message, Protocol protocol) const {
     const Team& team = block().team;
-    if (isFar(peer_)) {
-      const u32 slot = (owner == rank_ ? 0 : kSlots) + message % kSlots;
-      return block().far_link[peer_] + (sizeof(FarLink) + slot * team.slot_bytes);
-    }
-    const u32 fifo = block().channel * team.neighbours + team.positions[writer] - (writer > owner);
+    const u32 fifo = block().channel * team.neighbours + writer - (writer > owner);
     const u32 room = protocol == Protocol::Simple ? 0 : protocol == Protocol::Ll ? team.ll_at : team.ll128_at;
     return team.inboxes[owner] + (team.fifos + (fifo * kSlots + message % kSlots) * team.slot_bytes + room);
   }
 
-  u32 rank_, peer_;
+  // Positions.
+  u32 own_, peer_;
 };
 
 }  // namespace anyccl

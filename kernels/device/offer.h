@@ -1,11 +1,11 @@
-// The handshake around a direct schedule, whose steps touch the peers' own buffers. Thread `r` deals with rank `r`.
+// The handshake around a direct schedule, whose steps touch the peers' own buffers. Thread `p` deals with position `p`.
 #pragma once
 
 #include "link.h"
 
 namespace anyccl {
 
-ANYCCL_INLINE Address insideFlag(u32 rank) { return block().team.inboxes[rank] + InboxHead::kInsideAt + 4 * blockX(); }
+ANYCCL_INLINE Address insideFlag(u32 peer) { return block().team.inboxes[peer] + InboxHead::kInsideAt + 4 * blockX(); }
 
 ANYCCL_INLINE bool isReachable(const Work& work) {
   return work.translations[0] != kUnreachable && work.translations[1] != kUnreachable;
@@ -13,7 +13,7 @@ ANYCCL_INLINE bool isReachable(const Work& work) {
 
 ANYCCL_INLINE Address translate(const Work& work, u32 table, Address address, u32 peer) {
   if (!isReachable(work)) return 0;
-  return address + loadRelaxed<u64>(block().team.translations + 8 * (table * work.ranks + peer));
+  return address + loadRelaxed<u64>(block().team.translations + 8 * (table * work.island + peer));
 }
 
 // Calls of different sizes can have one fingerprint, and would then run past each other's buffers. The message's number
@@ -32,7 +32,7 @@ ANYCCL_INLINE u32 exchangeOffer(const Work& work, u32 peer) {
   storeRelaxed<u64>(ours + 8, translate(work, work.translations[1], work.output, peer));
   storeRelaxed<u64>(link.noticeOut(out) + Notice::kTermsAt, termsOf(work, out));
   // Pairs with the fence in `withdrawOffer`: either the peer sees this block inside, or this block sees its fault.
-  storeRelaxed<u32>(insideFlag(work.rank), 1);
+  storeRelaxed<u32>(insideFlag(work.position), 1);
   fenceSequential();
   link.post(out);
   link.countOut(out);
@@ -47,14 +47,14 @@ ANYCCL_INLINE u32 exchangeOffer(const Work& work, u32 peer) {
   b.buffers[peer][0] = input;
   b.buffers[peer][1] = output;
   if (input == 0) b.all_reachable = false;
-  return fault == 0 && terms != termsOf(work, in) ? faultWord(kFaultMismatch, peer) : fault;
+  return fault == 0 && terms != termsOf(work, in) ? faultWith(kFaultMismatch, peer) : fault;
 }
 
 // Leaves in `all_reachable`, alike on all ranks, whether the direct schedule can run. Returns a fault, or zero.
 ANYCCL_INLINE u32 exchangeOffers(const Work& work) {
   Block& b = block();
   const u32 peer = threadIndex();
-  const bool has_peer = peer < work.ranks && peer != work.rank;
+  const bool has_peer = peer < work.island && peer != work.position;
   if (has_peer) {
     if (u32 fault = exchangeOffer(work, peer)) b.fault_in_fold = fault;
   }
@@ -66,7 +66,7 @@ ANYCCL_INLINE u32 exchangeOffers(const Work& work) {
 }
 
 ANYCCL_INLINE void leavePeers() {
-  if (threadIndex() == 0) storeRelaxed<u32>(insideFlag(block().rank), 0);
+  if (threadIndex() == 0) storeRelaxed<u32>(insideFlag(block().position), 0);
 }
 
 // After a fault has been spread: the caller may free its buffers once the kernel ends, so wait until no peer is in
@@ -77,7 +77,7 @@ ANYCCL_INLINE void withdrawOffer() {
   blockBarrier();
   leavePeers();
   const u32 peer = threadIndex();
-  if (peer >= block().ranks || peer == block().rank) return;
+  if (peer >= block().island || peer == block().position) return;
   u32 naps = (1u << 18) + u32(block().total_bytes >> 10);
   while (naps-- > 0 && loadRelaxed<u32>(insideFlag(peer)) != 0) nap();
 }

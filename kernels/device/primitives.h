@@ -53,6 +53,8 @@ struct Primitives {
       case Form::Reduce:
         return Action::Reduce;
       case Form::Synchronize:
+      case Form::List:
+      case Form::Page:
         break;
     }
     return Action::None;

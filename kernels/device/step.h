@@ -1,6 +1,7 @@
 // One step: a thread for each operand waits for it, the block folds, and the same threads tell the peers.
 #pragma once
 
+#include "far_link.h"
 #include "link.h"
 #include "primitives.h"
 
@@ -22,17 +23,28 @@ ANYCCL_INLINE Step stepAt(u32 at) { return bitCast<Step>(block().program[at]); }
 
 ANYCCL_INLINE u32 operandsOf(Step step) { return step.folds * (step.sources + step.destinations) + step.tokens; }
 
-ANYCCL_INLINE bool isInbound(Operand operand) { return operand.role == Role::FifoIn || operand.role == Role::Wait; }
+// Where the extra words of the step at word `at` are.
+ANYCCL_INLINE u32 extrasOf(u32 at) { return at + 1 + operandsOf(stepAt(at)); }
 
-// Whether its thread acts for a whole message.
-ANYCCL_INLINE bool leadsMessage(Operand operand) { return operand.role >= Role::FifoIn && operand.part == 0; }
+ANYCCL_INLINE bool isInbound(Operand operand) {
+  return operand.role == Role::FifoIn || operand.role == Role::Wait || operand.role == Role::FarIn;
+}
+
+// Of a message.
+ANYCCL_INLINE bool isFar(Operand operand) { return operand.role >= Role::FarIn; }
+
+ANYCCL_INLINE FarEnd farEndOf(Operand operand, u32 at) { return FarEnd(block().program[extrasOf(at) + operand.peer]); }
+
+ANYCCL_INLINE bool finishesMessage(Operand operand) {
+  return operand.role >= Role::FifoIn && operand.role <= Role::FarOut && operand.part + 1 >= operand.chunk;
+}
 
 ANYCCL_INLINE Address addressInMemory(const Tile& tile, Operand operand) {
   const Block& b = block();
   if (operand.role == Role::Scratch) {
     return b.team.scratch + (blockX() * b.team.scratch_bytes + operand.chunk * tile.tiling.tile_bytes);
   }
-  return b.buffers[operand.rank][operand.role == Role::Output] + operand.chunk * tile.chunk_bytes + tile.start;
+  return b.buffers[operand.peer][operand.role == Role::Output] + operand.chunk * tile.chunk_bytes + tile.start;
 }
 
 ANYCCL_INLINE u32 bytesOfFold(const Tile& tile, Operand operand) {
@@ -48,69 +60,97 @@ ANYCCL_INLINE u32 bytesOfFarMessage(const Tile& tile, Operand operand) {
   return parts == 1 ? bytesOfFold(tile, operand) : parts * farStride(tile);
 }
 
-// The operand is word `at` of the program.
-ANYCCL_INLINE void measureFold(const Tile& tile, Operand operand, u32 at) {
+// The operand is number `index` of the step at word `at`, here and below.
+ANYCCL_INLINE void measureFold(const Tile& tile, Operand operand, u32 at, u32 index) {
   Block& b = block();
   u32 bytes = bytesOfFold(tile, operand);
-  if (operand.duty == Duty::MeasureCopy &&
-      addressInMemory(tile, operand) == addressInMemory(tile, bitCast<Operand>(b.program[at + 1]))) {
+  if (operand.role < Role::FifoIn && operand.part != 0 &&
+      addressInMemory(tile, operand) == addressInMemory(tile, bitCast<Operand>(b.program[at + index + 2]))) {
     bytes = 0;
   }
-  b.bytes[operand.fold] = bytes;
+  b.bytes[index] = bytes;
   if (bytes % 16 != 0) b.has_tail_in = tile.number;
 }
 
 // Returns a fault, or zero.
 ANYCCL_INLINE u32 claimMessage(const Tile& tile, Operand operand, u32 index) {
   Block& b = block();
-  const Link link(operand.rank);
-  const bool is_inbound = isInbound(operand), is_flagged = b.is_flagged[index], is_far = isFar(operand.rank);
-  if (is_far) link.findFarLink();
+  const Link link(operand.peer);
+  const bool is_inbound = isInbound(operand), is_flagged = b.is_flagged[index];
   const u32 message = b.message[index] = is_inbound ? link.nextIn() : link.nextOut();
   const Address slot = is_inbound ? link.slotIn(message, tile.protocol) : link.slotOut(message, tile.protocol);
-  b.address[index] = slot + operand.part * (is_far ? farStride(tile) : tile.tiling.part_bytes);
-  b.peer[index] = operand.rank;
-  if (!leadsMessage(operand)) return 0;
-  const u32 far_bytes = is_far ? bytesOfFarMessage(tile, operand) : 0;
+  b.address[index] = slot + operand.part * tile.tiling.part_bytes;
+  b.peer[index] = operand.peer;
+  if (operand.part != 0) return 0;
   if (is_inbound) {
-    if (is_far) link.askProxyFor(message);
-    const u32 fault = link.awaitNotice(message, far_bytes);
+    const u32 fault = link.awaitNotice(message);
     if (!is_flagged) fenceAcquire();
     return fault;
   }
   if (u32 fault = link.awaitRoom(message)) return fault;
-  if (is_far) link.tellProxyLength(message, far_bytes);
   // Flags show the data's arrival, so its notice travels ahead of it.
   if (is_flagged) link.post(message);
   return 0;
 }
 
-ANYCCL_INLINE void openOperand(const Tile& tile, Operand operand, u32 index) {
+// Likewise.
+ANYCCL_INLINE u32 claimFarMessage(const Tile& tile, Operand operand, u32 at, u32 index) {
+  Block& b = block();
+  const FarEnd link = farEndOf(operand, at);
+  const u32 bytes = bytesOfFarMessage(tile, operand);
+  const FarEnd::Next next = link.next(isInbound(operand), bytes);
+  b.message[index] = next.message;
+  b.address[index] = next.slot + operand.part * farStride(tile);
+  if (operand.part != 0) return 0;
+  if (!isInbound(operand)) return link.awaitRoom(next, bytes);
+  const u32 fault = link.awaitMessage(next.message, bytes);
+  fenceAcquire();
+  return fault;
+}
+
+// Where this block's entries start, in the list that the step's last extra word points to.
+ANYCCL_INLINE Address listOf(u32 at) { return block().program[extrasOf(at) + stepAt(at).extras - 1] + 8 * blockX(); }
+
+ANYCCL_INLINE void openList(const Tile& tile, Operand operand, u32 at) {
+  Block& b = block();
+  b.address[0] = listOf(at);
+  b.listed_sources = operand.chunk;
+  b.listed_destinations = operand.part;
+  b.misaligned_in = tile.number;  // Any of them may be.
+}
+
+ANYCCL_INLINE void openOperand(const Tile& tile, Operand operand, u32 at, u32 index) {
   Block& b = block();
   b.is_flagged[index] =
       tile.protocol != Protocol::Simple && (operand.role == Role::FifoIn || operand.role == Role::FifoOut);
+  u32 fault = 0;
   if (operand.role < Role::FifoIn) {
     const Address address = b.address[index] = addressInMemory(tile, operand);
     if (address % 16 != 0) b.misaligned_in = tile.number;
-  } else if (u32 fault = claimMessage(tile, operand, index)) {
-    b.fault_in_open = fault;
+  } else if (!isFar(operand)) {
+    fault = claimMessage(tile, operand, index);
+  } else if (operand.role != Role::Listed) {
+    fault = claimFarMessage(tile, operand, at, index);
+  } else {
+    openList(tile, operand, at);
   }
+  if (fault != 0) b.fault_in_open = fault;
 }
 
 // Between the step's barriers, when no thread reads the counters to number its part.
-ANYCCL_INLINE void countMessage(Operand operand, u32 index) {
-  const Link link(operand.rank);
-  isInbound(operand) ? link.countIn(block().message[index]) : link.countOut(block().message[index]);
+ANYCCL_INLINE void countMessage(Operand operand, u32 at, u32 index) {
+  const u32 message = block().message[index];
+  if (isFar(operand)) return farEndOf(operand, at).count(isInbound(operand), message);
+  isInbound(operand) ? Link(operand.peer).countIn(message) : Link(operand.peer).countOut(message);
 }
 
-ANYCCL_INLINE void closeMessage(Operand operand, u32 index) {
-  const Block& b = block();
-  const Link link(operand.rank);
+ANYCCL_INLINE void closeMessage(Operand operand, u32 at, u32 index) {
+  const u32 message = block().message[index];
   if (isInbound(operand)) {
-    link.release(b.message[index]);
-  } else if (!b.is_flagged[index]) {
+    isFar(operand) ? farEndOf(operand, at).release(message) : Link(operand.peer).release(message);
+  } else if (!block().is_flagged[index]) {
     fenceRelease();  // Covers the stores of the whole block.
-    link.post(b.message[index]);
+    isFar(operand) ? farEndOf(operand, at).post(message) : Link(operand.peer).post(message);
   }
 }
 
@@ -126,22 +166,29 @@ ANYCCL_INLINE u32 runStep(const Tile& tile, u32 at) {
   };
 
   forEachOperand([&](Operand operand, u32 index) {
-    if (operand.duty != Duty::None) measureFold(tile, operand, at + 1 + index);
-    openOperand(tile, operand, index);
+    measureFold(tile, operand, at, index);
+    openOperand(tile, operand, at, index);
   });
   blockBarrier();  // Every operand is ready.
   if (b.fault_in_open) return b.fault_in_open;
 
+  if (stepAt(at).form == Form::List) {
+    forEachOperand(
+        [&](Operand, u32 index) { storeRelaxed<u64>(listOf(at) + 8 * index * b.team.channels, b.address[index]); });
+    blockBarrier();
+    return 0;
+  }
+
   const bool in_packs = tile.protocol == Protocol::Simple && b.misaligned_in != tile.number;
   runFolds(stepAt(at), tile.bytes, in_packs ? Loop::Packs : Loop(tile.protocol), b.has_tail_in == tile.number);
   forEachOperand([&](Operand operand, u32 index) {
-    if (leadsMessage(operand)) countMessage(operand, index);
+    if (finishesMessage(operand)) countMessage(operand, at, index);
   });
   blockBarrier();  // Every thread has folded.
   if (b.fault_in_fold) return b.fault_in_fold;
 
   forEachOperand([&](Operand operand, u32 index) {
-    if (leadsMessage(operand)) closeMessage(operand, index);
+    if (finishesMessage(operand)) closeMessage(operand, at, index);
   });
   return 0;
 }

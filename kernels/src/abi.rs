@@ -1,15 +1,17 @@
 //! What the host and the device source share. The device sees it as `abi.h`.
 //!
 //! A rank's *inbox* is the memory that the ranks of its island write. It holds an [`InboxHead`], then a [`Mailbox`]
-//! for each channel and rank, then the FIFO slots. Its *workspace* is private device memory: a [`Workspace`], then a
-//! [`LinkState`] for each channel and rank, the translation tables, the programs, and each channel's scratch.
-//! The channels of transfers follow those of the collectives, and have no scratch.
+//! for each channel and position, then the FIFO slots. Its *workspace* is private device memory: a [`Workspace`], then
+//! a [`LinkState`] for each channel and position, the sequences of transfers, the translation tables, the programs,
+//! and each channel's scratch. The channels of transfers follow those of the collectives, and have no scratch.
 //!
-//! A link to a rank of another island is a [`FarLink`] in pinned host memory, where a proxy thread plays that rank.
+//! Kernels know a rank of their island by its *position* there. A link to any other rank is a [`FarLink`] in pinned
+//! host memory, where a proxy thread plays that rank. Kernels know it only from the programs that use it.
 
 crate::declare::shared! {
     constants {
-        MAX_RANKS = 64;
+        /// Ranks of an island.
+        MAX_ISLAND = 64;
         /// For collectives.
         MAX_CHANNELS = 64;
         MAX_TRANSFER_CHANNELS = 8;
@@ -20,14 +22,16 @@ crate::declare::shared! {
         LINE_DATA_BYTES = 120;
         /// As many as fit the 4 KiB that every driver allows for kernel parameters.
         MAX_WORKS = 36;
-        /// Of one lane, in 8-byte words.
+        /// What a block holds of its lane's program, in 8-byte words.
         MAX_PROGRAM_WORDS = 2048;
-        MAX_OPERANDS = 256;
-        MAX_FOLDS = 64;
+        /// The word at which a page of a longer program is put.
+        PAGE_AT = 16;
+        /// Of a step, whose counts are bytes.
+        MAX_OPERANDS = 252;
+        /// A far message of up to this length is in the first of its link's rooms.
+        FAR_SHORT_BYTES = 8 << 10;
         /// In [`Work::translations`]: the peers cannot reach this buffer.
         UNREACHABLE = 0xffff;
-        /// In [`Team::positions`]: the rank is on another island.
-        FAR = 0xff;
         /// The kinds of fault, in the low byte of a fault word. Above it are 12 bits each for the rank that found it
         /// and the peer concerned.
         FAULT_ABORTED = 1;
@@ -61,10 +65,19 @@ crate::declare::shared! {
             Reduce,
             /// Only waits and signals.
             Synchronize,
+            /// Waits for some operands of a fold that has too many for one step, and lists their addresses from that
+            /// in its last extra word on. Block `x` has every [`Team::channels`]th entry, from entry `x`. After the
+            /// fold, steps that synchronize name its messages again, and finish them.
+            List,
+            /// Not counted as a step. The lane goes on in a page of pinned memory, whose address and length in words
+            /// are the extra words.
+            Page,
         }
 
         /// Memory comes before messages.
         Role {
+            /// Unused, so that no operand is zero.
+            Absent,
             /// A chunk of a rank's input.
             Input,
             /// A chunk of a rank's output.
@@ -74,15 +87,12 @@ crate::declare::shared! {
             FifoOut,
             Wait,
             Signal,
-        }
-
-        /// What an operand's thread finds out for the whole fold.
-        Duty {
-            None,
-            /// The fold's length.
-            Measure,
-            /// Likewise, but that is zero if the next operand, to which this one is copied, is the same memory.
-            MeasureCopy,
+            /// A far message. With no parts, it is a wait or a signal.
+            FarIn,
+            FarOut,
+            /// Stands for all operands of a fold, which are in the list that the step's extra word points to. Its
+            /// `chunk` counts the sources, and its `part` the destinations.
+            Listed,
         }
     }
 
@@ -112,33 +122,33 @@ crate::declare::shared! {
             part_bytes: u32,
         }
 
-        /// Followed by its operands: each fold's sources and destinations, then the waits and signals.
+        /// Followed by its operands: each fold's sources and destinations, then the waits and signals. Then
+        /// come its extra words.
         Step {
             /// How many of its operands are waits and signals.
             tokens: u8,
             form: Form,
             folds: u8,
-            /// Of each fold.
+            /// Of each fold. Both are zero in one that is [`Role::Listed`].
             sources: u8,
             destinations: u8,
             lag: u8,
             scales: u8,
-            present: u8,
+            extras: u8,
         }
 
         Operand {
             /// Of a buffer or of scratch. For a message: how many parts it has.
-            chunk: u8,
-            role: Role,
-            /// The owner of the chunk, or the other end of the link.
-            rank: u8,
-            /// Of a message. Part 0 stands for the whole.
-            part: u8,
-            fold: u8,
+            chunk: u16,
             /// The chunk whose length the fold has.
-            extent: u8,
-            duty: Duty,
-            present: u8,
+            extent: u16,
+            /// Of a message, which its first part opens and its last finishes, perhaps in a later step. For a buffer:
+            /// nonzero if the fold only copies it to the next operand, which may be the same memory.
+            part: u16,
+            /// The position of the chunk's owner, or of the link's other end. For a far message: the extra word that
+            /// has the address of that rank's [`FarLink`] for channel 0.
+            peer: u8,
+            role: Role,
         }
 
         /// How a schedule's chunks map to bytes.
@@ -166,14 +176,16 @@ crate::declare::shared! {
             lane_words: u16,
             /// For input and output: the table that translates its address for each peer.
             translations: [u16; 2],
-            /// Block `x` has the sequence and the channel `x` places after these. Both are zero for a collective.
+            /// In 4-byte words from the start of the workspace. Block `x` has the one `x` places on.
             first_sequence: u16,
+            /// Likewise. Zero for a collective.
             first_channel: u8,
             lanes: u8,
             /// Lanes times replicas.
             blocks: u8,
-            rank: u8,
-            ranks: u8,
+            position: u8,
+            /// How many ranks the island has.
+            island: u8,
             family: Family,
             format: Format,
             reduction: Reduction,
@@ -199,12 +211,10 @@ crate::declare::shared! {
 
         /// What never changes for a rank.
         Team {
-            /// The inboxes of the island, by rank, as this rank addresses them.
-            inboxes: [u64; MAX_RANKS],
-            /// By rank: its position in the island, or [`FAR`].
-            positions: [u8; MAX_RANKS],
-            /// In pinned host memory: for each channel and rank, the address of its [`FarLink`] once there is one.
-            far_links: u64,
+            /// By position, as this rank addresses them.
+            inboxes: [u64; MAX_ISLAND],
+            /// By position: the rank, as faults name it.
+            members: [u16; MAX_ISLAND],
             /// A [`Status`].
             status: u64,
             /// Added to the address of a program word, gives its original in pinned host memory.
@@ -223,13 +233,15 @@ crate::declare::shared! {
             ll128_at: u32,
             /// The other ranks of the island.
             neighbours: u32,
-            unused: u32,
+            /// Of the communicator.
+            ranks: u32,
         }
 
         Workspace {
             team: Team,
-            /// For each channel of each track, twice the number of calls so far; odd while a launch is using it.
-            sequences: [u32; MAX_CHANNELS + 2 * MAX_RANKS * MAX_TRANSFER_CHANNELS],
+            /// For each channel, twice the number of collectives so far; odd while a launch is using it. Each track of
+            /// transfers has the like.
+            sequences: [u32; MAX_CHANNELS],
             /// The original of [`Status::ended`], since not every bus has atomic operations.
             ended: u32,
             unused: u32,
@@ -239,13 +251,11 @@ crate::declare::shared! {
             /// Messages so far.
             sent: u32,
             received: u32,
-            /// Its entry in [`Team::far_links`], from its first message on.
-            far_link: u64,
         }
 
         /// In pinned host memory, where the host reads and writes it without the driver.
         Status {
-            /// A bit for each rank of the island that has left the communicator.
+            /// A bit for each position whose rank has left the communicator.
             departed: u64,
             fault: u32,
             /// How many blocks that may use far links have ended. For a moment it may show an earlier count.
@@ -253,8 +263,8 @@ crate::declare::shared! {
         }
 
         InboxHead {
-            /// Word `r` is written by rank `r`'s probe.
-            probes: [u64; MAX_RANKS],
+            /// Word `p` is written by the probe of the rank at position `p`.
+            probes: [u64; MAX_ISLAND],
             /// Nonzero while that block may be touching its peers' buffers.
             inside: [u32; MAX_CHANNELS],
             fault: u32,
@@ -275,25 +285,44 @@ crate::declare::shared! {
             notices: [Notice; SLOTS],
             /// How many of the owner's messages the peer has consumed.
             credit: u32,
-            /// Only from a kernel to its proxy: the last message that it has asked for, and the lengths of its own.
-            wanted: u32,
-            lengths: [u32; SLOTS],
-            unused: [u32; 12],
+            unused: [u32; 15],
         }
 
-        /// Followed by the inbound slots, and then the outbound ones.
+        /// A far link's inbound slots, followed by its outbound ones.
+        Room {
+            address: u64,
+            slot_bytes: u64,
+        }
+
+        /// The host writes the first 64 bytes, and kernels the rest. A rank's links lie in the order of their channels.
         FarLink {
-            /// Written by the proxy, which adds each message's length to the fingerprint in its stamp.
-            inbound: Mailbox,
-            outbound: Mailbox,
+            /// For short messages and for long ones. They are the same unless the adapter reaches device memory.
+            rooms: [Room; 2],
+            /// As in a [`Notice`], with each message's length added to the fingerprint.
+            stamps_in: [u64; SLOTS],
+            /// The last outbound message that has left its slot.
+            credit: u32,
+            rank: u32,
+            unused: u64,
+
+            stamps_out: [u64; SLOTS],
+            lengths_out: [u32; SLOTS],
+            /// As in a [`LinkState`].
+            sent: u32,
+            received: u32,
+            /// The last inbound messages that a kernel has asked for, and has done with.
+            wanted: u32,
+            released: u32,
+            padding: [u64; 3],
         }
 
         /// The parameter of `anyccl_probe`, which stores `value` at each nonzero address.
         Probe {
-            addresses: [u64; MAX_RANKS],
+            addresses: [u64; MAX_ISLAND],
             value: u64,
         }
     }
 }
 
 const _: () = assert!(size_of::<Batch>() <= 4096 && size_of::<Workspace>().is_multiple_of(size_of::<LinkState>()));
+const _: () = assert!(size_of::<FarLink>() == 128);

@@ -18,6 +18,7 @@ const SOURCES: &[(&str, &str)] = &sources![
     "block.h",
     "dispatch.h",
     "element.h",
+    "far_link.h",
     "fault.h",
     "fold_packs.h",
     "fold_words.h",

@@ -3,11 +3,11 @@
 use std::mem::offset_of;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use anyccl_core::device::Control;
 use anyccl_core::{Fault, FaultKind, Result, SharedMemory, Team};
-use anyccl_kernels::abi::{self, InboxHead, LinkState, MAX_RANKS, Mailbox, SLOTS, Status};
+use anyccl_kernels::abi::{self, InboxHead, LinkState, MAX_ISLAND, Mailbox, SLOTS, Status};
 use bytemuck::Zeroable;
 
 use crate::Gpu;
@@ -24,7 +24,7 @@ const _: () = assert!(
         && FaultKind::Overlap as usize == abi::FAULT_OVERLAP
 );
 
-/// The pinned memory has the status, the programs, and the addresses of the far links.
+/// The pinned memory has the status, and then the programs.
 const PROGRAMS_AT: usize = 128;
 
 /// Zeroed flags would pass for those of message 0, unless the messages that sweep them come first.
@@ -36,25 +36,25 @@ pub struct GpuControl {
     gpu: Gpu,
     rank: usize,
     layout: Layout,
-    /// As in [`abi::Team`].
-    positions: [u8; MAX_RANKS],
+    /// The ranks of the island, in order.
+    members: Vec<usize>,
     /// `None` with one island.
     pub bell: Option<Arc<Bell>>,
     /// Kernels do not see these, since a far peer's data may be slower than the news that it has left.
-    departed_afar: AtomicU64,
+    departed_afar: Box<[AtomicBool]>,
     workspace: Retiring<Allocation>,
     pinned: Retiring<Pinned>,
 }
 
 impl GpuControl {
     pub fn new(gpu: Gpu, team: &Team, layout: Layout) -> Result<Self> {
-        let mut positions = [abi::FAR as u8; MAX_RANKS];
-        team.islands.around(team.rank).iter().zip(0..).for_each(|(&rank, position)| positions[rank] = position);
+        let members = team.islands.around(team.rank).to_vec();
+        let departed_afar = (0..team.ranks()).map(|_| AtomicBool::new(false)).collect();
         let bell = layout.has_far_peers().then(Bell::new).transpose()?.map(Arc::new);
-        let pinned_bytes = (PROGRAMS_AT + layout.program_bytes() + 8 * layout.links()).next_multiple_of(4096);
+        let pinned_bytes = (PROGRAMS_AT + layout.program_bytes()).next_multiple_of(4096);
         let workspace = Retiring::new(Allocation::new(gpu, layout.workspace_bytes())?, layout.workspace_bytes(), None);
         let pinned = Retiring::new(Pinned::new(gpu, SharedMemory::new(pinned_bytes)?.0)?, pinned_bytes, None);
-        Ok(Self { gpu, rank: team.rank, layout, positions, bell, departed_afar: AtomicU64::new(0), workspace, pinned })
+        Ok(Self { gpu, rank: team.rank, layout, members, bell, departed_afar, workspace, pinned })
     }
 
     pub fn workspace(&self) -> Address {
@@ -62,12 +62,11 @@ impl GpuControl {
     }
 
     /// Tells the kernels where everything is.
-    pub fn describe_team(&self, inboxes: [Address; MAX_RANKS]) -> Result<()> {
+    pub fn describe_team(&self, inboxes: [Address; MAX_ISLAND]) -> Result<()> {
         let programs = self.workspace() + self.layout.programs_at() as u64;
         let team = abi::Team {
             inboxes,
-            positions: self.positions,
-            far_links: self.pinned.device_address + self.far_links_at() as u64,
+            members: std::array::from_fn(|position| self.members.get(position).map_or(0, |&rank| rank as u16)),
             status: self.pinned.device_address,
             program_mirror: (self.pinned.device_address + PROGRAMS_AT as u64).wrapping_sub(programs),
             translations: self.workspace() + self.layout.translations_at() as u64,
@@ -79,7 +78,7 @@ impl GpuControl {
             ll_at: self.layout.simple_room as u32,
             ll128_at: (self.layout.simple_room + self.layout.ll_room) as u32,
             neighbours: self.layout.neighbours as u32,
-            unused: 0,
+            ranks: self.layout.ranks as u32,
         };
         self.write_workspace(offset_of!(abi::Workspace, team), bytemuck::bytes_of(&team))
     }
@@ -88,8 +87,10 @@ impl GpuControl {
     pub fn start_counting_at(&self, count: u32, inbox: Address) -> Result<()> {
         let sequences = abi::Workspace::zeroed().sequences.map(|_| count.wrapping_mul(2));
         self.write_workspace(offset_of!(abi::Workspace, sequences), bytemuck::cast_slice(&sequences))?;
+        let transfers = self.layout.sequences_at(0)..self.layout.translations_at();
+        self.write_workspace(transfers.start, bytemuck::cast_slice(&vec![sequences[0]; transfers.len() / 4]))?;
         let count = first_message_count(count);
-        let states = vec![LinkState { sent: count, received: count, far_link: 0 }; self.layout.links()];
+        let states = vec![LinkState { sent: count, received: count }; self.layout.links()];
         self.write_workspace(size_of::<abi::Workspace>(), bytemuck::cast_slice(&states))?;
         let mailboxes = vec![Mailbox { credit: count, ..Zeroable::zeroed() }; self.layout.links()];
         let to = inbox + size_of::<InboxHead>() as u64;
@@ -105,20 +106,8 @@ impl GpuControl {
         }
     }
 
-    /// The entry that tells kernels where a far link is; zero until it has been made.
-    pub fn far_link(&self, channel: usize, peer: usize) -> &AtomicU64 {
-        let link = channel * self.layout.ranks + peer;
-        assert!(link < self.layout.links());
-        // SAFETY: the pinned memory has an aligned word there for each link, which kernels only read.
-        unsafe { AtomicU64::from_ptr(self.pinned.pointer().add(self.far_links_at() + 8 * link).cast()) }
-    }
-
-    fn far_links_at(&self) -> usize {
-        PROGRAMS_AT + self.layout.program_bytes()
-    }
-
     pub fn has_departed_afar(&self, peer: usize) -> bool {
-        self.departed_afar.load(Acquire) >> peer & 1 != 0
+        self.departed_afar[peer].load(Acquire)
     }
 
     /// See [`Status::ended`].
@@ -161,11 +150,11 @@ impl Control for GpuControl {
     }
 
     fn peer_departed(&self, peer: usize) {
-        if usize::from(self.positions[peer]) == abi::FAR {
-            self.departed_afar.fetch_or(1 << peer, Release);
-            self.alert_proxy();
+        if let Ok(position) = self.members.binary_search(&peer) {
+            self.departed().fetch_or(1 << position, Release);
         } else {
-            self.departed().fetch_or(1 << peer, Release);
+            self.departed_afar[peer].store(true, Release);
+            self.alert_proxy();
         }
     }
 
@@ -175,7 +164,7 @@ impl Control for GpuControl {
     }
 
     fn set_translation(&self, table: u16, offsets: &[u64]) -> Result<()> {
-        let offset = self.layout.translations_at() + usize::from(table) * self.layout.ranks * 8;
+        let offset = self.layout.translations_at() + usize::from(table) * self.layout.island() * 8;
         self.write_workspace(offset, bytemuck::cast_slice(offsets))
     }
 }

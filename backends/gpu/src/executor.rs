@@ -1,10 +1,11 @@
+use std::mem::offset_of;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
 
 use anyccl_core::device::{Executor, Export, Placement, Row, Track, Work};
 use anyccl_core::schedule::{Binding, Plan};
 use anyccl_core::{DataType, Error, Peers, Reduction, Result, Scalar, SharedMemory, Team, Tuning};
-use anyccl_kernels::abi::{self, Family, Format, MAX_CHANNELS, MAX_RANKS, MAX_TRANSFER_CHANNELS, Probe, UNREACHABLE};
+use anyccl_kernels::abi::{self, Family, Format, MAX_ISLAND, Probe, UNREACHABLE};
 use bytemuck::Zeroable;
 
 use crate::control::GpuControl;
@@ -15,14 +16,21 @@ use crate::launch::{self, Order};
 use crate::layout::{self, Layout};
 use crate::memory::{Allocation, Pinned};
 use crate::packing::Packer;
+use crate::pool::Pool;
+use crate::program::{Code, Context, Program};
 use crate::retire::{self, Entanglement, Retiring};
 use crate::{Gpu, lease, program};
+
+/// Pinned in advance for the pages of long programs, where pinning later could hang.
+const SPARE_PROGRAM_BYTES: usize = 256 << 10;
 
 pub struct GpuExecutor {
     /// First, so that it waits for the kernels before their memory goes.
     pub(crate) order: Order,
     /// `None` with one island.
     pub(crate) far: Option<FarLinks>,
+    /// After the far links, which are in it.
+    pool: Pool,
     pub(crate) gpu: Gpu,
     pub(crate) team: Team,
     /// How many of the team's ranks are on this GPU.
@@ -71,10 +79,18 @@ impl GpuExecutor {
         };
         let memory = vec![Retiring::new(memory, bytes, (layout.neighbours > 0).then(|| peers.roster()))];
         let control = Arc::new(GpuControl::new(gpu, team, layout)?);
+        let far = control.bell.clone().map(|bell| FarLinks::new(gpu, peers, &control, bell, layout));
+        let mut pool = Pool::new(gpu);
+        // Pinning may wait for the device, where the kernel of such a rank may by then be waiting for this one.
+        let is_close = |peer| team.shares_process(peer) && layout::share_a_gpu(team, team.rank, peer);
+        if (0..team.ranks()).any(|peer| peer != team.rank && is_close(peer)) {
+            pool.reserve(SPARE_PROGRAM_BYTES + far.as_ref().map_or(0, FarLinks::likely_bytes))?;
+        }
         let executor = Self {
             memory,
             order: Order::new(gpu)?,
-            far: control.bell.clone().map(|bell| FarLinks::new(gpu, peers, &control, bell, layout)).transpose()?,
+            far,
+            pool,
             gpu,
             team: team.clone(),
             sharing: layout::sharing(team, team.rank),
@@ -124,6 +140,22 @@ impl GpuExecutor {
         Ok(address)
     }
 
+    fn assemble(&mut self, plan: &Plan) -> Result<Program> {
+        let list = program::list_bytes(plan, &self.layout).map(|bytes| self.pool.take(bytes)).transpose()?;
+        let context = Context {
+            rank: self.team.rank,
+            islands: &self.team.islands,
+            layout: &self.layout,
+            far_links: &|peer| self.far.as_ref().map_or(0, |far| far.address(peer)),
+            list: list.map_or(0, |list| list.address),
+        };
+        let code = Code::new(plan, &context)?;
+        // The rest is kept for stubs.
+        let room = (self.control.program_words().len() / 4 * 3).saturating_sub(self.used_program_words);
+        let whole = code.whole().filter(|program| program.words.len() <= room);
+        whole.map_or_else(|| code.paged(|page| self.pool.store(page)), Ok)
+    }
+
     pub(crate) fn blocks(&self, work: &Work) -> usize {
         usize::from(self.programs[work.task.program].lanes) * work.task.replicas
     }
@@ -149,9 +181,9 @@ impl GpuExecutor {
             Scalar::At(address) => (address as u64, data_type.bytes() as u8),
         };
         let can_offer = self.sharing == ranks || self.gpu.properties().fences_coarse_memory;
-        let transfer = |track: usize| (MAX_CHANNELS + track * MAX_TRANSFER_CHANNELS, self.layout.channels);
-        let (first_sequence, first_channel) = match task.track {
-            Track::Collectives => (0, 0),
+        let transfer = |track: usize| (self.layout.sequences_at(track), self.layout.channels);
+        let (sequences_at, first_channel) = match task.track {
+            Track::Collectives => (offset_of!(abi::Workspace, sequences), 0),
             Track::Send(peer) => transfer(2 * peer),
             Track::Recv(peer) => transfer(2 * peer + 1),
         };
@@ -168,12 +200,12 @@ impl GpuExecutor {
             program: program.offset,
             lane_words: program.lane_words,
             translations: work.translations.filter(|_| can_offer).unwrap_or([UNREACHABLE as u16; 2]),
-            first_sequence: first_sequence as u16,
+            first_sequence: (sequences_at / size_of::<u32>()) as u16,
             first_channel: first_channel as u8,
             lanes: program.lanes,
             blocks: self.blocks(work) as u8,
-            rank: self.team.rank as u8,
-            ranks: ranks as u8,
+            position: self.team.islands.position(self.team.rank) as u8,
+            island: self.layout.island() as u8,
             family,
             format,
             reduction: reduction(task.reduction),
@@ -190,14 +222,14 @@ impl Executor for GpuExecutor {
     type Control = GpuControl;
 
     fn connect(&mut self, inboxes: Vec<(usize, Export)>, probe: u64) -> Result<()> {
-        let rank = self.team.rank;
-        let mut addresses = [0; MAX_RANKS];
-        addresses[rank] = self.inbox;
+        let position = self.team.islands.position(self.team.rank);
+        let mut addresses = [0; MAX_ISLAND];
+        addresses[position] = self.inbox;
         for (peer, export) in inboxes {
-            addresses[peer] = self.map_inbox(peer, export)?;
+            addresses[self.team.islands.position(peer)] = self.map_inbox(peer, export)?;
         }
         self.control.describe_team(addresses)?;
-        let word = |inbox: Address| if inbox == 0 { 0 } else { inbox + 8 * rank as u64 };
+        let word = |inbox: Address| if inbox == 0 { 0 } else { inbox + 8 * position as u64 };
         let (probe, loaded) = (Probe { addresses: addresses.map(word), value: probe }, self.gpu.loaded()?);
         // SAFETY: each address is a word of an inbox that has just been mapped.
         self.gpu.finish(|driver, stream| unsafe {
@@ -206,10 +238,11 @@ impl Executor for GpuExecutor {
     }
 
     fn probes(&self) -> Result<Vec<u64>> {
-        let mut probes = vec![0u64; self.team.ranks()];
-        // SAFETY: an inbox starts with a word for each rank, and all probes have ended.
-        unsafe { self.gpu.copy(probes.as_mut_ptr() as Address, self.inbox, size_of_val(&*probes)) }?;
-        Ok(probes)
+        let mut probes = [0u64; MAX_ISLAND];
+        // SAFETY: an inbox starts with a word for each position, and all probes have ended.
+        unsafe { self.gpu.copy(probes.as_mut_ptr() as Address, self.inbox, size_of_val(&probes)) }?;
+        let probe_of = |peer| if self.team.shares_island(peer) { probes[self.team.islands.position(peer)] } else { 0 };
+        Ok((0..self.team.ranks()).map(probe_of).collect())
     }
 
     fn tuning(&self) -> Tuning {
@@ -226,10 +259,11 @@ impl Executor for GpuExecutor {
     }
 
     fn load(&mut self, plan: &Plan, is_transfer: bool) -> Result<usize> {
-        let program = program::encode(plan, self.team.rank, &self.layout)?;
+        let connect = |far: &mut FarLinks| far.connect(&plan.staged, is_transfer, &mut self.pool);
+        let has_far_links = self.far.as_mut().map_or(Ok(false), connect)?;
+        let program = self.assemble(plan)?;
         let room = self.control.program_words()[self.used_program_words..].get(..program.words.len());
         let room = room.ok_or_else(|| Error::InvalidUsage("the communicator has no room for more schedules".into()))?;
-        let has_far_links = self.far.as_mut().map_or(Ok(false), |far| far.connect(&plan.staged, is_transfer))?;
         room.iter().zip(&program.words).for_each(|(place, &word)| place.store(word, Release));
         self.programs.push(Loaded {
             offset: (self.layout.programs_at() + 8 * self.used_program_words) as u32,

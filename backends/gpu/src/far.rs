@@ -1,28 +1,32 @@
 //! A rank's links to other islands, each made when a plan first needs it.
 
-use std::collections::BTreeSet;
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use anyccl_core::device::Control;
 use anyccl_core::schedule::{Fold, Lane, Operand, Schedule};
-use anyccl_core::{Channel, Error, Fault, FaultKind, Peers, Result, SharedMemory, Tuning};
+use anyccl_core::{Channel, Error, Fault, FaultKind, Peers, Result, Tuning};
+use anyccl_kernels::abi::{FarLink, SLOTS};
 
 use crate::Gpu;
 use crate::control::{GpuControl, first_message_count};
-use crate::layout::{self, Layout};
-use crate::memory::Pinned;
+use crate::driver::Address;
+use crate::layout::Layout;
+use crate::pool::{Lot, Pool};
 use crate::proxy::{Announcer, Bell, Fifos, Link, Proxy};
-use crate::retire::Retiring;
 
+/// More than the collectives that are chosen unasked use, but for all-to-all, gather and scatter.
+const LIKELY_PEERS: usize = 16;
+
+/// The memory of its links is in a pool, which must outlive it.
 pub struct FarLinks {
-    /// Before the memory, which it uses until it is dropped.
     proxy: Option<Proxy>,
     pub announcer: Announcer,
-    memory: Vec<Retiring<Pinned>>,
-    /// Room for a link, as an index into `memory` and an offset.
-    vacancies: Vec<(usize, usize)>,
-    gpu: Gpu,
+    /// By rank: a [`FarLink`] for each channel.
+    heads: HashMap<usize, Lot>,
+    /// The channels and ranks of the links that have slots and a pipe.
+    open: BTreeSet<(usize, usize)>,
     layout: Layout,
     tuning: Tuning,
     bell: Arc<Bell>,
@@ -31,32 +35,33 @@ pub struct FarLinks {
 }
 
 impl FarLinks {
-    pub fn new(
-        gpu: Gpu,
-        peers: &Arc<Peers>,
-        control: &Arc<GpuControl>,
-        bell: Arc<Bell>,
-        layout: Layout,
-    ) -> Result<Self> {
-        let mut links = Self {
+    pub fn new(gpu: Gpu, peers: &Arc<Peers>, control: &Arc<GpuControl>, bell: Arc<Bell>, layout: Layout) -> Self {
+        Self {
             proxy: None,
             announcer: Announcer::new(gpu, bell.clone()),
-            memory: Vec::new(),
-            vacancies: Vec::new(),
-            gpu,
+            heads: HashMap::new(),
+            open: BTreeSet::new(),
             layout,
             tuning: layout.tuning(false),
             bell,
             control: control.clone(),
             peers: peers.clone(),
-        };
-        // Pinning may wait for the device, where the kernel of such a rank may by then be waiting for this one.
-        let team = &peers.team;
-        let is_close = |peer| team.shares_process(peer) && layout::share_a_gpu(team, team.rank, peer);
-        if (0..team.ranks()).any(|peer| peer != team.rank && is_close(peer)) {
-            links.make_room((layout.channels + layout.transfer_channels) * (layout.ranks - layout.neighbours - 1))?;
         }
-        Ok(links)
+    }
+
+    /// What its links are likely to take of the pool.
+    pub fn likely_bytes(&self) -> usize {
+        let peers = LIKELY_PEERS.min(self.layout.ranks - self.layout.island());
+        peers * self.layout.all_channels() * (size_of::<FarLink>() + self.room_bytes())
+    }
+
+    /// Of the links to a rank that a schedule has connected.
+    pub fn address(&self, peer: usize) -> Address {
+        self.heads[&peer].address
+    }
+
+    fn room_bytes(&self) -> usize {
+        2 * SLOTS * self.layout.slot_bytes()
     }
 
     pub fn agree(&mut self, tuning: &Tuning) {
@@ -64,7 +69,7 @@ impl FarLinks {
     }
 
     /// Makes the far links that a schedule can use, and returns whether there are any.
-    pub fn connect(&mut self, schedule: &Schedule, is_transfer: bool) -> Result<bool> {
+    pub fn connect(&mut self, schedule: &Schedule, is_transfer: bool, pool: &mut Pool) -> Result<bool> {
         let Tuning { channels, transfer_channels, simple_replica_bytes, .. } = self.tuning;
         let (team, lanes) = (&self.peers.team, schedule.lanes.len());
         let most_replicas = if is_transfer { transfer_channels } else { channels } / lanes;
@@ -74,7 +79,7 @@ impl FarLinks {
             links.extend(peers_of(lane).filter(|&peer| !team.shares_island(peer)).map(|peer| (number, peer)));
         }
         // The other ranks may be in the call already.
-        self.open(&links, is_transfer).inspect_err(|error| self.give_up(error))?;
+        self.open(&links, is_transfer, pool).inspect_err(|error| self.give_up(error))?;
         Ok(!links.is_empty())
     }
 
@@ -83,11 +88,14 @@ impl FarLinks {
         self.proxy.iter().for_each(Proxy::flush);
     }
 
-    fn open(&mut self, links: &BTreeSet<(usize, usize)>, is_transfer: bool) -> Result<()> {
+    fn open(&mut self, links: &BTreeSet<(usize, usize)>, is_transfer: bool, pool: &mut Pool) -> Result<()> {
         let (control, first_channel) = (self.control.clone(), if is_transfer { self.layout.channels } else { 0 });
-        let entry = |number, peer| control.far_link(first_channel + number, peer);
-        let missing: Vec<_> = links.iter().filter(|&&(number, peer)| entry(number, peer).load(Relaxed) == 0).collect();
-        self.make_room(missing.len())?;
+        let (heads_bytes, room_bytes) = (self.layout.all_channels() * size_of::<FarLink>(), self.room_bytes());
+        let is_missing = |&&(number, peer): &&(usize, usize)| !self.open.contains(&(first_channel + number, peer));
+        let missing: Vec<_> = links.iter().filter(is_missing).collect();
+        let strangers: BTreeSet<_> =
+            missing.iter().map(|(_, peer)| peer).filter(|it| !self.heads.contains_key(it)).collect();
+        pool.reserve(strangers.len() * heads_bytes + missing.len() * room_bytes)?;
         // Even a rank without far links has one, to tell the other islands of its fault.
         let proxy = match &mut self.proxy {
             Some(proxy) => proxy,
@@ -99,23 +107,15 @@ impl FarLinks {
             control.fault().map_or(Ok(()), |fault| Err(fault.to_error(self.peers.team.rank)))?;
             let channel = if is_transfer { Channel::Transfers(number) } else { Channel::Collectives(number) };
             let pipe = self.peers.pipe(peer, channel)?;
-            let (index, offset) = self.vacancies.pop().expect("room has just been made");
-            let memory = &self.memory[index];
-            // SAFETY: it is zeroed room for a link, which no kernel knows yet and which outlives the proxy.
-            let fifos = unsafe { Fifos::new(memory.pointer().add(offset), self.layout.slot_bytes(), count) };
+            let heads = match self.heads.entry(peer) {
+                Entry::Occupied(entry) => *entry.get(),
+                Entry::Vacant(entry) => *entry.insert(pool.take(heads_bytes)?),
+            };
+            let head = heads.pointer.cast::<FarLink>().wrapping_add(first_channel + number);
+            // SAFETY: both are zeroed room for a link, which no kernel uses yet and which outlives the proxy.
+            let fifos = unsafe { Fifos::new(head, peer, pool.take(room_bytes)?, self.layout.slot_bytes(), count) };
             proxy.adopt(Link::new(peer, pipe, fifos, count));
-            entry(number, peer).store(memory.device_address + offset as u64, Release);
-        }
-        Ok(())
-    }
-
-    fn make_room(&mut self, links: usize) -> Result<()> {
-        let (lacking, link_bytes) = (links.saturating_sub(self.vacancies.len()), self.layout.far_link_bytes());
-        if lacking > 0 {
-            let bytes = (lacking * link_bytes).next_multiple_of(4096);
-            let memory = Pinned::new(self.gpu, SharedMemory::new(bytes)?.0)?;
-            self.vacancies.extend((0..lacking).map(|link| (self.memory.len(), link * link_bytes)));
-            self.memory.push(Retiring::new(memory, bytes, None));
+            self.open.insert((first_channel + number, peer));
         }
         Ok(())
     }

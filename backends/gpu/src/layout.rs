@@ -2,11 +2,13 @@
 
 use anyccl_core::device::TRANSLATION_TABLES;
 use anyccl_core::schedule::Schedule;
-use anyccl_core::{Error, Protocol, Result, Team, Tuning};
+use anyccl_core::{Error, Islands, MAX_RANKS, Protocol, Result, Team, Tuning};
 use anyccl_kernels::abi::{
-    self, FarLink, InboxHead, LINE_BYTES, LINE_DATA_BYTES, LinkState, MAX_CHANNELS, MAX_RANKS, MAX_TRANSFER_CHANNELS,
-    Mailbox, SLOTS, Tiling, Workspace,
+    self, InboxHead, LINE_BYTES, LINE_DATA_BYTES, LinkState, MAX_CHANNELS, MAX_ISLAND, MAX_TRANSFER_CHANNELS, Mailbox,
+    SLOTS, Tiling, Workspace,
 };
+
+const _: () = assert!(Islands::MOST_RANKS == MAX_ISLAND);
 
 /// Ranks that share a GPU are launched together, with a send and a receive each.
 const MOST_RANKS_PER_GPU: usize = 16;
@@ -30,6 +32,9 @@ const ROOM_GRAIN: usize = 2 << 10;
 const SCRATCH_BYTES: usize = 64 << 10;
 /// Scratch limits the tile too, and a far message costs system calls.
 const FAR_SCRATCH_BYTES: usize = 512 << 10;
+
+/// For programs that depend on far ranks. Past it they are paged, and take a few words each.
+const FAR_PROGRAM_BYTES: usize = 2 << 20;
 
 /// With nothing to fit, a tile only has to keep its offsets within 32 bits.
 const UNBUFFERED_TILE_BYTES: usize = 1 << 30;
@@ -63,11 +68,6 @@ pub fn share_a_gpu(team: &Team, rank: usize, other: usize) -> bool {
 impl Layout {
     pub fn new(team: &Team) -> Result<Self> {
         let (ranks, island) = (team.ranks(), team.islands.around(team.rank));
-        if ranks > MAX_RANKS {
-            return Err(Error::InvalidUsage(format!(
-                "a communicator with a GPU rank has at most {MAX_RANKS} ranks, not {ranks}"
-            )));
-        }
         // Enough blocks to fill the links between GPUs; ranks that share one are bound by its memory and need more.
         let config = team.config();
         let mut channels = config.max_channels.map_or(MAX_CHANNELS, |most| most.clamp(LEAST_CHANNELS, MAX_CHANNELS));
@@ -147,21 +147,25 @@ impl Layout {
         }
     }
 
-    /// One for each channel and rank.
+    pub fn island(&self) -> usize {
+        self.neighbours + 1
+    }
+
+    pub fn all_channels(&self) -> usize {
+        self.channels + self.transfer_channels
+    }
+
+    /// One for each channel and position.
     pub fn links(&self) -> usize {
-        (self.channels + self.transfer_channels) * self.ranks
+        self.all_channels() * self.island()
     }
 
     fn slots(&self) -> usize {
-        (self.channels + self.transfer_channels) * self.neighbours * SLOTS
+        self.all_channels() * self.neighbours * SLOTS
     }
 
     pub fn slot_bytes(&self) -> usize {
         self.simple_room + self.ll_room + self.ll128_room
-    }
-
-    pub fn far_link_bytes(&self) -> usize {
-        size_of::<FarLink>() + 2 * SLOTS * self.slot_bytes()
     }
 
     pub fn fifos_at(&self) -> usize {
@@ -172,17 +176,26 @@ impl Layout {
         self.fifos_at() + self.slots() * self.slot_bytes()
     }
 
+    /// Where the sequences of a track of transfers are. Each rank has two tracks.
+    pub fn sequences_at(&self, track: usize) -> usize {
+        size_of::<Workspace>()
+            + self.links() * size_of::<LinkState>()
+            + track * self.transfer_channels * size_of::<u32>()
+    }
+
     pub fn translations_at(&self) -> usize {
-        size_of::<Workspace>() + self.links() * size_of::<LinkState>()
+        self.sequences_at(2 * if self.has_far_peers() { MAX_RANKS } else { self.ranks })
     }
 
+    /// Among several islands, no buffer is registered.
     pub fn programs_at(&self) -> usize {
-        (self.translations_at() + TRANSLATION_TABLES * self.ranks * 8).next_multiple_of(128)
+        let tables = if self.has_far_peers() { 0 } else { TRANSLATION_TABLES };
+        (self.translations_at() + tables * self.island() * 8).next_multiple_of(128)
     }
 
-    /// Both the length of programs and the number of roots grow with the ranks.
+    /// Both the length of programs and the number of roots grow with the island.
     pub fn program_bytes(&self) -> usize {
-        self.ranks * ((16 << 10) + self.ranks * 1536)
+        self.island() * ((16 << 10) + self.island() * 1536) + if self.has_far_peers() { FAR_PROGRAM_BYTES } else { 0 }
     }
 
     pub fn scratch_at(&self) -> usize {
@@ -224,59 +237,40 @@ impl Layout {
 
 #[cfg(test)]
 mod tests {
-    use anyccl_core::algorithms::{self, Choice, Scaling};
-    use anyccl_core::{Algorithm, Collective, Islands};
-
     use super::*;
-    use crate::program;
+
+    impl Layout {
+        pub fn tightest(ranks: usize, island: usize) -> Self {
+            Self::fit(ranks, island - 1, MAX_CHANNELS, true, LEAST_SLOT)
+        }
+
+        pub fn usual(ranks: usize, island: usize) -> Self {
+            Self::fit(ranks, island - 1, FAR_CHANNELS, false, usize::MAX)
+        }
+    }
 
     #[test]
     fn a_rank_holds_at_most_32_mib_and_one_alone_next_to_nothing() {
-        for (ranks, channels) in (1..=MAX_RANKS).flat_map(|ranks| (2..=MAX_CHANNELS).map(move |it| (ranks, it))) {
-            for (neighbours, has_ll128) in [(ranks - 1, false), (ranks - 1, true), (ranks / 2, false), (0, false)] {
+        for (ranks, channels) in
+            (1..=MAX_ISLAND).chain([MAX_RANKS]).flat_map(|ranks| (2..=MAX_CHANNELS).map(move |it| (ranks, it)))
+        {
+            let most = ranks.min(MAX_ISLAND) - 1;
+            for (neighbours, has_ll128) in [(most, false), (most, true), (most / 2, false), (0, false)] {
                 let layout = Layout::fit(ranks, neighbours, channels, has_ll128, usize::MAX);
                 let allocations = [layout.inbox_bytes(), layout.workspace_bytes()];
                 assert!(allocations.iter().map(|bytes| bytes.next_multiple_of(PAGE_BYTES)).sum::<usize>() <= 32 << 20);
                 assert!(ranks > 1 || allocations.iter().sum::<usize>() <= 64 << 10);
+                assert!(layout.translations_at() / 4 <= u16::MAX.into());
                 assert!(layout.channels >= 2 && layout.transfer_channels >= 1 && layout.slot_bytes() > 16 << 10);
             }
         }
     }
 
     #[test]
-    fn every_algorithm_fits_at_the_most_ranks() {
-        let layout = Layout::fit(MAX_RANKS, MAX_RANKS - 1, MAX_CHANNELS, true, LEAST_SLOT);
-        for &collective in Collective::ALL {
-            let scaling = if collective.reduces() { Scaling::Inputs } else { Scaling::None };
-            let direct = (collective != Collective::Barrier && !collective.is_transfer()).then_some(Algorithm::TwoShot);
-            for (&staged, &protocol) in
-                Algorithm::of(collective).iter().flat_map(|staged| Protocol::ALL.iter().map(move |it| (staged, it)))
-            {
-                let choice = Choice { collective, root: 0, staged, protocol, direct, scaling };
-                for rank in [0, 1, MAX_RANKS - 1] {
-                    program::encode(&algorithms::plan(choice, rank, &Islands::new([0; MAX_RANKS])), rank, &layout)
-                        .unwrap();
-                }
-            }
-        }
-    }
-
-    #[test]
-    fn every_algorithm_fits_between_islands() {
-        let splits: [fn(usize) -> usize; 5] = [|it| it, |it| it / 8, |it| it % 2, |it| it / 63, |it| it.isqrt()];
-        for islands in splits.map(|island_of| Islands::new((0..MAX_RANKS).map(island_of))) {
-            for (&collective, rank) in
-                Collective::ALL.iter().flat_map(|it| [0, 1, MAX_RANKS - 1].map(|rank| (it, rank)))
-            {
-                let layout = Layout::fit(MAX_RANKS, islands.around(rank).len() - 1, FAR_CHANNELS, false, LEAST_SLOT);
-                let scaling = if collective.reduces() { Scaling::Inputs } else { Scaling::None };
-                for &staged in Algorithm::of(collective) {
-                    let choice =
-                        Choice { collective, root: 0, staged, protocol: Protocol::Simple, direct: None, scaling };
-                    let program = program::encode(&algorithms::plan(choice, rank, &islands), rank, &layout);
-                    assert!(program.is_ok(), "{choice:?} on rank {rank} of {:?}: {:?}", islands.all(), program.err());
-                }
-            }
+    fn memory_depends_on_the_island_and_not_on_the_communicator() {
+        for island in [1, 8, MAX_ISLAND] {
+            let [few, many] = [island + 1, MAX_RANKS].map(|ranks| Layout::usual(ranks, island));
+            assert_eq!((few.inbox_bytes(), few.workspace_bytes()), (many.inbox_bytes(), many.workspace_bytes()));
         }
     }
 }

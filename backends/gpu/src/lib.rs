@@ -12,6 +12,7 @@ mod layout;
 mod lease;
 mod memory;
 mod packing;
+mod pool;
 mod program;
 mod proxy;
 mod retire;

@@ -6,7 +6,7 @@ use std::{fs, thread};
 use anyccl::raw::{self, Call, Shape};
 use anyccl::{Algorithm, Backend, Buffer, Communicator, Config, DataType, Device, Error, Operation, Stream, UniqueId};
 use anyccl_cli::harness::{Backends, Launch, Team};
-use anyccl_cli::reference::{Alignment, Collective, Trial};
+use anyccl_cli::reference::{Alignment, Collective, Operator, Trial};
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
@@ -28,7 +28,9 @@ run_on!([gpus]:
     a_peer_is_killed,
     calls_differ,
     an_idle_proxy_sleeps,
-    too_many_ranks,
+    more_ranks_than_an_island_holds,
+    programs_longer_than_a_block_holds,
+    steps_wider_than_a_block_holds,
 );
 
 /// The least that the library allows, so that short calls have several tiles.
@@ -129,7 +131,6 @@ fn bench_takes_a_backend_for_each_rank(platform: Platform) -> Result<()> {
 #[cfg(all(feature = "cuda", feature = "hip"))]
 mod cpus_and_both_vendors {
     use anyccl::Backend::{Cuda, Hip, Host};
-    use anyccl_cli::reference::Operator;
     use anyccl_vgpu::VirtualGpu;
     use itertools::iproduct;
 
@@ -293,8 +294,30 @@ fn an_idle_proxy_sleeps(platform: Platform) -> Result<()> {
     Ok(())
 }
 
-fn too_many_ranks(platform: Platform) -> Result<()> {
-    let devices = [platform.device(0)].into_iter().chain([Device::HOST; 64]).collect_vec();
-    fails_with(Communicator::all(&devices, &small_fifos()), "a GPU rank has at most 64 ranks, not 65");
-    Ok(())
+/// All ranks but those named are CPUs.
+fn crowd(platform: Platform, ranks: usize, gpus: &[usize]) -> Team {
+    let backend = |rank| if gpus.contains(&rank) { platform.backend } else { Backend::Host };
+    team(&(0..ranks).map(backend).collect_vec(), &[], 10)
+}
+
+fn more_ranks_than_an_island_holds(platform: Platform) -> Result<()> {
+    let is_even = |it: &Trial| !matches!(it.collective, Collective::AllGatherV | Collective::ReduceScatterV);
+    let trials = of_counts(DataType::I32, &[3, 301]).filter(is_even).map(|trial| Trial { root: 66, ..trial });
+    let mean = Trial { operator: Operator::Avg, ..Trial::new(Collective::AllReduce, 9001, DataType::I8) };
+    passes(crowd(platform, 70, &[1, 64, 66, 67, 68, 69]), &[Launch::Eager.of(trials.chain([mean]))])
+}
+
+/// Its messages have more parts than a step has operands too, and it takes two tiles.
+fn programs_longer_than_a_block_holds(platform: Platform) -> Result<()> {
+    let mut team = crowd(platform, 260, &[2, 130, 259]);
+    team.config.algorithms = Algorithm::Bruck.into();
+    passes(team, &[Launch::Graph.of([Trial::new(Collective::AllToAll, 61, DataType::F16)])])
+}
+
+/// The root folds all ranks' inputs in order, and rounds once.
+fn steps_wider_than_a_block_holds(platform: Platform) -> Result<()> {
+    let mut team = crowd(platform, 260, &[256, 257]);
+    (team.config.algorithms, team.config.reproducible) = (Algorithm::OneShot.into(), true);
+    let rooted = of_counts(DataType::Bf16, &[301]).filter(|trial| trial.collective.has_root());
+    passes(team, &[Launch::Eager.of(rooted.map(|trial| any_values(Trial { root: 257, ..trial })))])
 }

@@ -3,11 +3,14 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use anyccl_kernels::abi::{FarLink, SLOTS};
+use anyccl_kernels::abi::{FarLink, Room, SLOTS};
 use anyccl_transport::Label;
+
+use crate::pool::Lot;
 
 pub struct Fifos {
     head: *mut FarLink,
+    slots: Lot,
     pub slot_bytes: usize,
 }
 
@@ -29,17 +32,17 @@ impl Fifos {
     /// Starts as if `count` messages had gone each way.
     ///
     /// # Safety
-    /// `memory` must be zeroed, aligned room for a [`FarLink`] and its slots, which outlives the result.
-    pub unsafe fn new(memory: *mut u8, slot_bytes: usize, count: u32) -> Self {
-        let fifos = Self { head: memory.cast(), slot_bytes };
-        word!(AtomicU32, fifos, outbound.credit).store(count, Relaxed);
-        word!(AtomicU32, fifos, outbound.wanted).store(count, Relaxed);
-        fifos.release(count);
-        fifos
+    /// `head` and `slots` must be zeroed, aligned room for a link, which no kernel uses yet and which outlives the result.
+    pub unsafe fn new(head: *mut FarLink, peer: usize, slots: Lot, slot_bytes: usize, count: u32) -> Self {
+        let (rooms, rank) = ([Room { address: slots.address, slot_bytes: slot_bytes as u64 }; 2], peer as u32);
+        let (credit, sent, received, wanted, released) = (count, count, count, count, count);
+        // SAFETY: promised by the caller.
+        unsafe { head.write(FarLink { rooms, rank, credit, sent, received, wanted, released, ..head.read() }) };
+        Self { head, slots, slot_bytes }
     }
 
     pub fn slot_in(&self, message: u32) -> *mut u8 {
-        self.head.wrapping_add(1).cast::<u8>().wrapping_add(place(message) * self.slot_bytes)
+        self.slots.pointer.wrapping_add(place(message) * self.slot_bytes)
     }
 
     pub fn slot_out(&self, message: u32) -> *const u8 {
@@ -48,28 +51,28 @@ impl Fifos {
 
     /// The label of an outbound message, if a kernel has posted it.
     pub fn posted(&self, message: u32) -> Option<Label> {
-        let stamp = word!(AtomicU64, self, outbound.notices[place(message)].stamp).load(Acquire);
-        let bytes = || word!(AtomicU32, self, outbound.lengths[place(message)]).load(Relaxed);
+        let stamp = word!(AtomicU64, self, stamps_out[place(message)]).load(Acquire);
+        let bytes = || word!(AtomicU32, self, lengths_out[place(message)]).load(Relaxed);
         (stamp as u32 == message).then(|| Label { fingerprint: (stamp >> 32) as u32, bytes: bytes() })
     }
 
     /// Gives back the outbound slots up to this message's.
     pub fn release(&self, message: u32) {
-        word!(AtomicU32, self, inbound.credit).store(message, Release);
+        word!(AtomicU32, self, credit).store(message, Release);
     }
 
     /// The last inbound message that a kernel has asked for.
     pub fn wanted(&self) -> u32 {
-        word!(AtomicU32, self, outbound.wanted).load(Acquire)
+        word!(AtomicU32, self, wanted).load(Acquire)
     }
 
     pub fn has_room_for(&self, message: u32) -> bool {
-        message.wrapping_sub(word!(AtomicU32, self, outbound.credit).load(Acquire)) <= SLOTS as u32
+        message.wrapping_sub(word!(AtomicU32, self, released).load(Acquire)) <= SLOTS as u32
     }
 
     /// The kernel checks fingerprint and length with one load.
     pub fn post(&self, message: u32, label: Label) {
         let stamp = u64::from(label.fingerprint.wrapping_add(label.bytes)) << 32 | u64::from(message);
-        word!(AtomicU64, self, inbound.notices[place(message)].stamp).store(stamp, Release);
+        word!(AtomicU64, self, stamps_in[place(message)]).store(stamp, Release);
     }
 }
