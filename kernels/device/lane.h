@@ -13,7 +13,7 @@ ANYCCL_INLINE Address sequenceOf(const Work& work, u32 column) {
 }
 
 ANYCCL_INLINE Address programOf(const Work& work) {
-  return work.workspace + work.program + blockX() % work.lanes * work.lane_words * 8;
+  return work.workspace + work.program + blockX() % (work.lanes * work.variants) * work.lane_words * 8;
 }
 
 // The host writes a new program to pinned memory and makes no driver call. The first block to need a word of it

@@ -201,7 +201,8 @@ crate::declare::shared! {
             root: u8,
             /// In the first work of a row: whether its blocks count in [`Status::ended`].
             reports_end: u8,
-            unused: u8,
+            /// How many sets of lanes the program has. Replicas take them in turn.
+            variants: u8,
         }
 
         /// The parameter of `anyccl_run`. Row `y` of the grid starts with work `y`.

@@ -10,7 +10,7 @@ use bytemuck::Zeroable;
 
 use crate::control::GpuControl;
 use crate::driver::{Address, Coherence, Memory};
-use crate::far::FarLinks;
+use crate::far::{FarLinks, FarUse};
 use crate::import::Imported;
 use crate::launch::{self, Order};
 use crate::layout::{self, Layout};
@@ -51,7 +51,7 @@ struct Loaded {
     offset: u32,
     lanes: u8,
     lane_words: u16,
-    has_far_links: bool,
+    far_use: Option<FarUse>,
 }
 
 impl GpuExecutor {
@@ -161,7 +161,14 @@ impl GpuExecutor {
     }
 
     pub(crate) fn needs_proxy(&self, work: &Work) -> bool {
-        self.programs[work.task.program].has_far_links
+        self.programs[work.task.program].far_use.is_some()
+    }
+
+    /// Makes the far links that a work is the first to use.
+    pub(crate) fn connect_afar(&mut self, work: &Work) -> Result<()> {
+        let blocks = self.blocks(work);
+        let far = self.far.as_mut().zip(self.programs[work.task.program].far_use.as_mut());
+        far.map_or(Ok(()), |(far, far_use)| far.connect(far_use, blocks, &mut self.pool))
     }
 
     /// The kernel's form of a work, not yet chained to others.
@@ -203,6 +210,7 @@ impl GpuExecutor {
             first_sequence: (sequences_at / size_of::<u32>()) as u16,
             first_channel: first_channel as u8,
             lanes: program.lanes,
+            variants: 1,
             blocks: self.blocks(work) as u8,
             position: self.team.islands.position(self.team.rank) as u8,
             island: self.layout.island() as u8,
@@ -251,7 +259,6 @@ impl Executor for GpuExecutor {
 
     fn agree(&mut self, tuning: &Tuning) {
         self.layout.agree(tuning);
-        self.far.iter_mut().for_each(|far| far.agree(tuning));
     }
 
     fn control(&self) -> Arc<GpuControl> {
@@ -259,8 +266,8 @@ impl Executor for GpuExecutor {
     }
 
     fn load(&mut self, plan: &Plan, is_transfer: bool) -> Result<usize> {
-        let connect = |far: &mut FarLinks| far.connect(&plan.staged, is_transfer, &mut self.pool);
-        let has_far_links = self.far.as_mut().map_or(Ok(false), connect)?;
+        let load = |far: &mut FarLinks| far.load(&plan.staged, is_transfer, &mut self.pool);
+        let far_use = self.far.as_mut().map_or(Ok(None), load)?;
         let program = self.assemble(plan)?;
         let room = self.control.program_words()[self.used_program_words..].get(..program.words.len());
         let room = room.ok_or_else(|| Error::InvalidUsage("the communicator has no room for more schedules".into()))?;
@@ -269,7 +276,7 @@ impl Executor for GpuExecutor {
             offset: (self.layout.programs_at() + 8 * self.used_program_words) as u32,
             lanes: plan.staged.lanes.len() as u8,
             lane_words: program.lane_words as u16,
-            has_far_links,
+            far_use,
         });
         self.used_program_words += program.words.len();
         Ok(self.programs.len() - 1)

@@ -1,4 +1,4 @@
-//! A rank's links to other islands, each made when a plan first needs it.
+//! A rank's links to other islands, each made when a call first needs it.
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyccl_core::device::Control;
 use anyccl_core::schedule::{Fold, Lane, Operand, Schedule};
-use anyccl_core::{Channel, Error, Fault, FaultKind, Peers, Result, Tuning};
+use anyccl_core::{Channel, Error, Fault, FaultKind, Peers, Result};
 use anyccl_kernels::abi::{FarLink, SLOTS};
 
 use crate::Gpu;
@@ -19,6 +19,15 @@ use crate::proxy::{Announcer, Bell, Fifos, Link, Proxy};
 /// More than the collectives that are chosen unasked use, but for all-to-all, gather and scatter.
 const LIKELY_PEERS: usize = 16;
 
+/// What one program needs of far links.
+pub struct FarUse {
+    /// The far ranks of each lane.
+    lanes: Vec<BTreeSet<usize>>,
+    is_transfer: bool,
+    /// How many of its blocks have their links.
+    blocks: usize,
+}
+
 /// The memory of its links is in a pool, which must outlive it.
 pub struct FarLinks {
     proxy: Option<Proxy>,
@@ -28,7 +37,6 @@ pub struct FarLinks {
     /// The channels and ranks of the links that have slots and a pipe.
     open: BTreeSet<(usize, usize)>,
     layout: Layout,
-    tuning: Tuning,
     bell: Arc<Bell>,
     control: Arc<GpuControl>,
     peers: Arc<Peers>,
@@ -42,7 +50,6 @@ impl FarLinks {
             heads: HashMap::new(),
             open: BTreeSet::new(),
             layout,
-            tuning: layout.tuning(false),
             bell,
             control: control.clone(),
             peers: peers.clone(),
@@ -64,23 +71,24 @@ impl FarLinks {
         2 * SLOTS * self.layout.slot_bytes()
     }
 
-    pub fn agree(&mut self, tuning: &Tuning) {
-        self.tuning = *tuning;
+    /// Makes the links of a schedule's first replica.
+    pub fn load(&mut self, schedule: &Schedule, is_transfer: bool, pool: &mut Pool) -> Result<Option<FarUse>> {
+        let far_peers = |lane| peers_of(lane).filter(|&peer| !self.peers.team.shares_island(peer)).collect();
+        let mut far_use = FarUse { lanes: schedule.lanes.iter().map(far_peers).collect(), is_transfer, blocks: 0 };
+        self.connect(&mut far_use, schedule.lanes.len(), pool)?;
+        Ok(far_use.lanes.iter().any(|peers| !peers.is_empty()).then_some(far_use))
     }
 
-    /// Makes the far links that a schedule can use, and returns whether there are any.
-    pub fn connect(&mut self, schedule: &Schedule, is_transfer: bool, pool: &mut Pool) -> Result<bool> {
-        let Tuning { channels, transfer_channels, simple_replica_bytes, .. } = self.tuning;
-        let (team, lanes) = (&self.peers.team, schedule.lanes.len());
-        let most_replicas = if is_transfer { transfer_channels } else { channels } / lanes;
-        let replicas = if simple_replica_bytes == usize::MAX { 1 } else { most_replicas.max(1) };
-        let mut links = BTreeSet::new();
-        for (number, lane) in schedule.lanes.iter().cycle().take(lanes * replicas).enumerate() {
-            links.extend(peers_of(lane).filter(|&peer| !team.shares_island(peer)).map(|peer| (number, peer)));
+    /// Makes the links that so many blocks of a program use.
+    pub fn connect(&mut self, far_use: &mut FarUse, blocks: usize, pool: &mut Pool) -> Result<()> {
+        if blocks > far_use.blocks {
+            let lanes = far_use.lanes.iter().cycle().take(blocks).enumerate();
+            let links = lanes.flat_map(|(number, peers)| peers.iter().map(move |&peer| (number, peer))).collect();
+            // The other ranks may be in the call already.
+            self.open(&links, far_use.is_transfer, pool).inspect_err(|error| self.give_up(error))?;
+            far_use.blocks = blocks;
         }
-        // The other ranks may be in the call already.
-        self.open(&links, is_transfer, pool).inspect_err(|error| self.give_up(error))?;
-        Ok(!links.is_empty())
+        Ok(())
     }
 
     /// Returns when all that kernels have sent is on its way, or after a fault.

@@ -70,6 +70,9 @@ impl Drop for Order {
 }
 
 pub unsafe fn launch(rows: &mut [GpuRow<'_>]) -> Result<()> {
+    for Row { executor, works } in rows.iter_mut().filter(|row| row.executor.far.is_some()) {
+        works.iter().try_for_each(|work| executor.connect_afar(work))?;
+    }
     // SAFETY: the streams are live, says the caller.
     let captures = rows.iter().map(|row| unsafe { capture_of(row) }).collect::<Result<Few<_>>>()?;
     let mut waiting: Few<_> = rows.iter_mut().zip(captures).collect();

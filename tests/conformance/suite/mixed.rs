@@ -311,7 +311,7 @@ fn more_ranks_than_an_island_holds(platform: Platform) -> Result<()> {
 fn programs_longer_than_a_block_holds(platform: Platform) -> Result<()> {
     let mut team = crowd(platform, 260, &[2, 130, 259]);
     team.config.algorithms = Algorithm::Bruck.into();
-    passes(team, &[Launch::Graph.of([Trial::new(Collective::AllToAll, 61, DataType::F16)])])
+    passes(team, &[Launch::Graph.of([Trial::new(Collective::AllToAll, 101, DataType::F16)])])
 }
 
 /// The root folds all ranks' inputs in order, and rounds once.
