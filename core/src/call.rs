@@ -48,7 +48,8 @@ impl Collective {
         matches!(self, Self::Send | Self::Recv)
     }
 
-    /// Whether a chunk is a block. Otherwise there is one block, which a schedule cuts as it likes.
+    /// Whether a buffer has a block for each rank, which chunks divide exactly. Otherwise there is one block, which a
+    /// schedule cuts as it likes.
     #[inline]
     pub const fn has_block_per_rank(self) -> bool {
         matches!(self, Self::AllGather | Self::ReduceScatter | Self::AllToAll | Self::Gather | Self::Scatter)
@@ -72,6 +73,21 @@ impl Collective {
             Self::Recv => (0, 1, 0),
         };
         Footprint { input, output, in_place }
+    }
+
+    /// Which block of the inputs, of which ranks, belongs in a block of this rank's output. The root of a transfer is
+    /// its sender.
+    pub fn origin(self, root: usize, rank: usize, ranks: usize, block: usize) -> (usize, Range<usize>) {
+        let (all, only) = (0..ranks, |rank| rank..rank + 1);
+        match self {
+            Self::AllReduce | Self::Reduce => (0, all),
+            Self::ReduceScatter => (rank, all),
+            Self::Broadcast | Self::Send | Self::Recv => (0, only(root)),
+            Self::AllGather | Self::Gather => (0, only(block)),
+            Self::AllToAll => (rank, only(block)),
+            Self::Scatter => (rank, only(root)),
+            Self::Barrier => (0, 0..0),
+        }
     }
 }
 
@@ -106,9 +122,7 @@ impl Shape {
         if count.checked_mul(data_type.bytes() * blocks).is_none_or(|bytes| bytes > isize::MAX as usize) {
             return Err(invalid(format_args!("count {count} of {data_type} overflows")));
         }
-        let (Footprint { input, output, in_place }, block) =
-            (collective.footprint(root, rank, ranks), self.block_bytes());
-        Ok(Footprint { input: input * block, output: output * block, in_place: in_place * block as isize })
+        Ok(collective.footprint(root, rank, ranks).times(self.block_bytes()))
     }
 
     /// For a shape whose footprint is valid.
@@ -143,6 +157,11 @@ pub struct Footprint {
 }
 
 impl Footprint {
+    /// In a unit that is so many times smaller.
+    pub fn times(self, factor: usize) -> Self {
+        Self { input: self.input * factor, output: self.output * factor, in_place: self.in_place * factor as isize }
+    }
+
     /// The addresses of the input and the output.
     #[inline(always)]
     pub fn ranges(&self, call: &Call) -> [Range<usize>; 2] {

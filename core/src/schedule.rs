@@ -62,6 +62,16 @@ pub struct Step {
 }
 
 impl Step {
+    /// In the general form. It `completes` if its results hold every rank's contribution.
+    pub fn new(waits: Vec<usize>, folds: Vec<Fold>, signals: Vec<usize>, completes: bool) -> Self {
+        let form = match folds.first().map(|fold| fold.sources.len()) {
+            None => Form::Synchronize,
+            Some(1) => Form::Move,
+            Some(_) => Form::Reduce,
+        };
+        Self { form, waits, folds, signals, lag: 0, scales: false, completes }
+    }
+
     pub fn form(&self) -> Form {
         self.form
     }
@@ -96,7 +106,7 @@ impl Step {
 pub struct Fold {
     pub sources: Vec<Operand>,
     pub destinations: Vec<Operand>,
-    /// The chunk whose length the fold has. Every fold has an operand that is not scratch.
+    /// The chunk whose length the fold has.
     pub extent: usize,
 }
 

@@ -15,7 +15,8 @@ pub enum Scaling {
 }
 
 impl Scaling {
-    pub(super) fn apply(self, mut schedule: Schedule) -> Schedule {
+    /// The ranks' schedules keep equal scratch if no step has more inputs than a message has parts.
+    pub fn apply(self, mut schedule: Schedule) -> Schedule {
         for lane in &mut schedule.lanes {
             match self {
                 Self::None => {}
@@ -26,8 +27,12 @@ impl Scaling {
             }
         }
         if self == Self::Inputs {
-            // A step that reduces has a fold, with one input, for each part of its messages.
-            schedule.scratch += schedule.parts;
+            let scaling = schedule.lanes.iter().flat_map(|lane| &lane.tiled).filter(|step| step.scales);
+            let set_aside = scaling.flat_map(|step| &step.folds).filter_map(|fold| match fold.destinations[0] {
+                Scratch(index) => Some(index + 1),
+                _ => None,
+            });
+            schedule.scratch = set_aside.fold(schedule.scratch + schedule.parts, usize::max);
         }
         schedule
     }

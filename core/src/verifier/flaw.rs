@@ -71,7 +71,7 @@ pub enum Defect {
     RanksDiffer(&'static str),
     #[error("has no {0}")]
     Lacks(&'static str),
-    #[error("has {0} chunks, but this collective has one for each rank")]
+    #[error("has {0} chunks, but this collective has equally many for each rank")]
     ChunksAreNotBlocks(usize),
     #[error("has {direct} lanes, but the staged schedule has {staged}")]
     LanesDiffer { staged: usize, direct: usize },
@@ -91,8 +91,6 @@ pub enum Defect {
     PeerInStaged(Operand),
     #[error("fold {0} differs from the first in its numbers of operands")]
     FoldsUnlike(usize),
-    #[error("fold {0} has only scratch operands")]
-    OnlyScratch(usize),
     #[error("a closing step has folds")]
     ClosingFolds,
     #[error("a fold has the length of chunk {extent}, but there are only {chunks}")]

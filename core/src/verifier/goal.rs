@@ -24,22 +24,18 @@ impl Goal {
             }
             None => collective.footprint(root, rank, self.ranks),
         };
-        let per_block = if collective.has_block_per_rank() { 1 } else { chunks };
-        Footprint { input: blocks.input * per_block, output: blocks.output * per_block, ..blocks }
+        blocks.times(self.per_block(chunks))
+    }
+
+    fn per_block(&self, chunks: usize) -> usize {
+        if self.claim.collective.has_block_per_rank() { chunks / self.ranks } else { chunks }
     }
 
     /// Which input chunk, of which ranks, belongs in a chunk of this rank's output.
-    pub fn expected(&self, rank: usize, chunk: usize) -> (usize, Range<usize>) {
-        let (all, only) = (0..self.ranks, |rank| rank..rank + 1);
-        match self.claim.collective {
-            Collective::AllReduce | Collective::Reduce => (chunk, all),
-            Collective::ReduceScatter => (rank, all),
-            Collective::Broadcast | Collective::Send | Collective::Recv => (chunk, only(self.claim.root)),
-            Collective::AllGather | Collective::Gather => (0, only(chunk)),
-            Collective::AllToAll => (rank, only(chunk)),
-            Collective::Scatter => (rank, only(self.claim.root)),
-            Collective::Barrier => unreachable!("a barrier has no output"),
-        }
+    pub fn expected(&self, rank: usize, chunk: usize, chunks: usize) -> (usize, Range<usize>) {
+        let per_block = self.per_block(chunks);
+        let (block, ranks) = self.claim.collective.origin(self.claim.root, rank, self.ranks, chunk / per_block);
+        (block * per_block + chunk % per_block, ranks)
     }
 
     /// Whether two chunks are equally long at every size. Where a schedule cuts a block, it can end in any chunk.
@@ -55,7 +51,7 @@ impl Goal {
 
     /// In an all-to-all in place, a rank declines the offer.
     pub fn runs_in_place(&self, is_direct: bool) -> bool {
-        let has_both = |rank| matches!(self.footprint(rank, 1), Footprint { input: 1.., output: 1.., .. });
+        let has_both = |rank| matches!(self.footprint(rank, self.ranks), Footprint { input: 1.., output: 1.., .. });
         (0..self.ranks).any(has_both) && !(is_direct && self.claim.collective == Collective::AllToAll)
     }
 }

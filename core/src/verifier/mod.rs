@@ -37,12 +37,21 @@ pub struct Claim {
     /// The staged schedule reduces each element in one fold, in rank order.
     pub staged_is_reproducible: bool,
     pub direct_is_reproducible: bool,
+    /// All ranks get the same bits from an all-reduce. Only an imported plan may lack this.
+    pub bits_agree: bool,
 }
 
 impl Claim {
     /// Without scaling, and in any order of reduction.
     pub const fn new(collective: Collective, root: usize) -> Self {
-        Self { collective, root, scaling: Scaling::None, staged_is_reproducible: false, direct_is_reproducible: false }
+        Self {
+            collective,
+            root,
+            scaling: Scaling::None,
+            staged_is_reproducible: false,
+            direct_is_reproducible: false,
+            bits_agree: true,
+        }
     }
 }
 

@@ -449,7 +449,7 @@ mod form {
     #[test]
     fn sizes_that_fit_no_call() {
         staged(AllReduce, Ring, 2).every_schedule(|_, it| it.parts = 0).has(Site::of_rank(0), Lacks("parts"));
-        staged(Gather, OneShot, 2).every_schedule(|_, it| it.chunks = 4).has(Site::of_rank(0), ChunksAreNotBlocks(4));
+        staged(Gather, OneShot, 2).every_schedule(|_, it| it.chunks = 3).has(Site::of_rank(0), ChunksAreNotBlocks(3));
     }
 
     #[test]
@@ -502,7 +502,6 @@ mod form {
     fn folds_that_no_executor_runs() {
         let with = |change: fn(&mut Step)| staged(AllToAll, Bruck, 3).step(0, 5, change);
         with(|step| step.folds[1].destinations.push(Scratch(0))).has(step_of(0, 5), FoldsUnlike(1));
-        with(|step| step.folds[1].destinations[0] = Scratch(0)).has(step_of(0, 5), OnlyScratch(1));
         with(|step| step.folds[0].sources.clear()).has(step_of(0, 5), Lacks("source in a fold"));
         with(|step| step.folds[0].destinations.clear()).has(step_of(0, 5), Lacks("destination in a fold"));
     }

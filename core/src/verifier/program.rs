@@ -98,7 +98,7 @@ fn check_sizes(goal: Goal, schedule: &Schedule, first: &Schedule) -> Result<(), 
     }
     ensure(schedule.scratch == first.scratch, || Defect::RanksDiffer("scratch"))?;
     ensure(schedule.protocol == first.protocol, || Defect::RanksDiffer("protocol"))?;
-    let fits = !goal.claim.collective.has_block_per_rank() || schedule.chunks == goal.ranks;
+    let fits = !goal.claim.collective.has_block_per_rank() || schedule.chunks.is_multiple_of(goal.ranks);
     ensure(fits, || Defect::ChunksAreNotBlocks(schedule.chunks))
 }
 
@@ -151,7 +151,6 @@ impl<'a> Reader<'a> {
             ensure(counts(fold) == counts(&folds[0]), || Defect::FoldsUnlike(index))?;
             ensure(!fold.sources.is_empty(), || Defect::Lacks("source in a fold"))?;
             ensure(!fold.destinations.is_empty(), || Defect::Lacks("destination in a fold"))?;
-            ensure(fold.operands().any(|it| !matches!(it, Operand::Scratch(_))), || Defect::OnlyScratch(index))?;
             let (extent, chunks) = (fold.extent, self.schedule.chunks);
             fold.sources.iter().try_for_each(|&source| self.check_operand(source, Side::Sources, extent))?;
             fold.destinations.iter().try_for_each(|&it| self.check_operand(it, Side::Destinations, extent))?;

@@ -72,8 +72,9 @@ impl Call<'_> {
     fn check_output(&self, rank: usize, chunk: usize, tile: usize) -> Result<(), Defect> {
         let value_on = |rank| self.memory.datum(self.memory.of_chunk(rank, output(chunk), tile)).map(|it| it.value);
         let Some(value) = value_on(rank) else { return Err(Defect::OutputMissing(chunk)) };
-        self.values.check_output(value, chunk, self.program.goal.expected(rank, chunk))?;
-        if self.program.goal.claim.collective == Collective::AllReduce && value_on(0) != Some(value) {
+        self.values.check_output(value, chunk, self.program.goal.expected(rank, chunk, self.program.chunks))?;
+        let claim = self.program.goal.claim;
+        if claim.collective == Collective::AllReduce && claim.bits_agree && value_on(0) != Some(value) {
             return Err(Defect::BitsDiffer(chunk));
         }
         Ok(())
