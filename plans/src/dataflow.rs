@@ -1,0 +1,102 @@
+//! What a sound plan computes, free of its buffers and synchronisation: which rank folds which values in which order,
+//! and what moves between which ranks.
+
+use std::collections::HashMap;
+
+use anyccl_core::Footprint;
+use serde::Serialize;
+
+/// An index into [`Dataflow::nodes`]. A node's sources come before it.
+pub type Value = usize;
+
+/// One chunk of data on one rank.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Node {
+    pub rank: usize,
+    pub source: Source,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+pub enum Source {
+    /// This chunk of the rank's input.
+    Input(usize),
+    /// Values on the same rank, in order.
+    Fold(Box<[Value]>),
+    /// A value on another rank.
+    Move(Value),
+}
+
+impl Source {
+    pub fn values(&self) -> &[Value] {
+        match self {
+            Self::Input(_) => &[],
+            Self::Fold(values) => values,
+            Self::Move(value) => std::slice::from_ref(value),
+        }
+    }
+}
+
+/// Its chunks are the longest within which all data goes the same way, so they may be longer or shorter than the plan's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Dataflow {
+    /// By rank, in chunks.
+    pub footprints: Vec<Footprint>,
+    /// Only those that an output needs, and no two alike.
+    pub nodes: Vec<Node>,
+    /// For each node that is a move: its XML channel, or else the block that makes it.
+    pub channels: Vec<usize>,
+    /// By rank and chunk. A custom plan may leave some as they are.
+    pub outputs: Vec<Vec<Option<Value>>>,
+}
+
+impl Dataflow {
+    /// Of the largest buffer.
+    pub fn chunks(&self) -> usize {
+        self.footprints.iter().map(|it| it.input.max(it.output)).fold(1, usize::max)
+    }
+
+    /// The chunk of its input that a rank's output chunk overwrites in a call in place.
+    pub(crate) fn input_under(&self, rank: usize, output: usize) -> Option<usize> {
+        let Footprint { input, in_place, .. } = self.footprints[rank];
+        output.checked_add_signed(in_place).filter(|&chunk| chunk < input)
+    }
+}
+
+/// Nodes being collected. Equal ones are one value.
+#[derive(Default)]
+pub(crate) struct Graph {
+    pub nodes: Vec<Node>,
+    pub channels: Vec<usize>,
+    known: HashMap<Node, Value>,
+}
+
+impl Graph {
+    pub fn add(&mut self, rank: usize, source: Source, channel: usize) -> Value {
+        *self.known.entry(Node { rank, source }).or_insert_with_key(|node| {
+            self.nodes.push(node.clone());
+            self.channels.push(channel);
+            self.nodes.len() - 1
+        })
+    }
+
+    /// Adds what the `roots` need of `other`, with each input chunk renamed, and returns what the roots have become.
+    pub fn graft(&mut self, other: &Self, roots: &[Value], rename: impl Fn(usize) -> usize) -> Vec<Value> {
+        let (mut renamed, mut stack, mut needed) = (HashMap::new(), roots.to_vec(), Vec::new());
+        while let Some(value) = stack.pop() {
+            if renamed.insert(value, value).is_none() {
+                needed.push(value);
+                stack.extend(other.nodes[value].source.values());
+            }
+        }
+        needed.sort_unstable();
+        for value in needed {
+            let source = match &other.nodes[value].source {
+                Source::Input(chunk) => Source::Input(rename(*chunk)),
+                Source::Fold(values) => Source::Fold(values.iter().map(|value| renamed[value]).collect()),
+                Source::Move(value) => Source::Move(renamed[value]),
+            };
+            renamed.insert(value, self.add(other.nodes[value].rank, source, other.channels[value]));
+        }
+        roots.iter().map(|root| renamed[root]).collect()
+    }
+}
