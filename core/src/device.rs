@@ -8,6 +8,7 @@
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use anyccl_topology::BusId;
 use serde::{Deserialize, Serialize};
 
 use crate::schedule::{Binding, Plan};
@@ -64,6 +65,12 @@ pub trait Executor: Send + Sized + 'static {
     /// Makes the channels that the plan needs, and returns the number by which a [`Task`] names it.
     fn load(&mut self, plan: &Plan, is_transfer: bool) -> Result<usize>;
 
+    /// Likewise for the [variants](crate::algorithms::variants) of a collective's plan. Replica `r` runs the one at
+    /// `r % plans.len()`, so an executor that has only one replica needs only the first.
+    fn load_variants(&mut self, plans: &[Plan]) -> Result<usize> {
+        self.load(&plans[0], false)
+    }
+
     /// Runs each track's works in order, and all tracks of all rows side by side. A CPU returns when they are done, a GPU when they
     /// are in their streams. Rows come sorted by communicator, in the same order in every process.
     ///
@@ -102,6 +109,8 @@ pub struct Card {
     pub architecture: Option<String>,
     /// Equal for ranks that share a GPU.
     pub identity: [u8; 16],
+    /// `None` for the CPU.
+    pub bus: Option<BusId>,
     /// The numbers of the CPUs that the rank may run on, or of the GPU's multiprocessors, as a bit set.
     pub processors: Vec<u64>,
 }

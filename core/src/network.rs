@@ -53,10 +53,11 @@ impl Network {
         }
     }
 
-    pub(crate) fn transport_options(&self) -> anyccl_transport::Options {
+    pub(crate) fn transport_options(&self, nearest_adapter: Option<String>) -> anyccl_transport::Options {
         anyccl_transport::Options {
             shared_memory_disabled: self.shm_disabled,
             rdma_disabled: self.ib_disabled,
+            nearest_adapter,
             adapters: self.ib_adapters.clone(),
             sockets: self.sockets_per_thread.into_iter().chain(self.socket_threads).reduce(usize::saturating_mul),
             network: self.transport.as_ref().and_then(|transport| match transport {

@@ -12,6 +12,7 @@ use crate::{Call, Collective, Config, DataType, Footprint, Islands, Op, Reductio
 #[derive(Clone, Copy)]
 struct Loaded {
     program: usize,
+    variants: usize,
     lanes: usize,
     staged_chunks: usize,
     direct_chunks: Option<usize>,
@@ -90,6 +91,8 @@ impl Planner {
         let block = shape.block_bytes();
         let bytes = if collective.has_block_per_rank() { block * self.islands.ranks() } else { block };
         let replicas = self.tuning.replicas(&choice, bytes, loaded.lanes);
+        // Replicas have equal shares, so the links are loaded evenly only if all variants have as many.
+        let replicas = if replicas > loaded.variants { replicas - replicas % loaded.variants } else { replicas };
         let bind = |chunks| match collective.has_block_per_rank() {
             true => Binding::of_chunk(block, replicas),
             false => Binding::of_whole(block, chunks, replicas),
@@ -129,8 +132,17 @@ impl Planner {
             Entry::Vacant(entry) => {
                 log::debug!("rank {}: loading {choice:?}", self.rank);
                 let plan = algorithms::plan(choice, self.rank, &self.islands);
+                let variants = algorithms::variant_count(choice, &self.islands);
+                let variants = variants.min(self.tuning.channels / plan.staged.lanes.len()).max(1);
+                let program = match variants {
+                    1 => executor.load(&plan, choice.collective.is_transfer())?,
+                    _ => executor.load_variants(&Vec::from_iter(
+                        algorithms::variants(choice, self.rank, &self.islands).take(variants),
+                    ))?,
+                };
                 *entry.insert(Loaded {
-                    program: executor.load(&plan, choice.collective.is_transfer())?,
+                    program,
+                    variants,
                     lanes: plan.staged.lanes.len(),
                     staged_chunks: plan.staged.chunks,
                     direct_chunks: plan.direct.map(|direct| direct.chunks),

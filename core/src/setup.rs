@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::agent::{Agent, Request};
 use crate::device::{Device, Executor, Placement};
 use crate::network::Network;
-use crate::{Config, Error, Islands, MAX_RANKS, Member, Peers, Result, Seat, Team, Tuning, UniqueId};
+use crate::{Config, Error, Islands, MAX_RANKS, Member, Peers, Result, Seat, Team, Tuning, UniqueId, machines};
 
 /// Process ids alone repeat across containers, and a random number alone is inherited by a fork.
 fn process_identity() -> u128 {
@@ -33,14 +33,19 @@ impl Seat {
 
 pub fn meet(device: &impl Device, seat: Seat, config: &Config, give_up: &dyn Fn() -> bool) -> Result<Peers> {
     let Seat { id, rank, ranks } = seat;
-    let mesh = Mesh::join(id.0, rank, ranks, &config.network.control_options(), config.limits(), give_up)?;
+    let card = device.card();
+    let machine = machines::describe(&card, &config.network);
+    let mesh = Mesh::join(id.0, rank, ranks, &config.network.control_options(), config.limits(), give_up);
+    // A rank whose topology file is bad joins all the same, so that the others see it leave.
+    let (machine, mesh) = (machine?, mesh?);
     let is_allowed = |placement: &Placement| match placement {
         Placement::Device => !config.p2p_disabled,
         Placement::Host => !config.network.shm_disabled,
     };
     let placements = device.placements().iter().copied().filter(is_allowed).collect();
     let own = Member {
-        card: device.card(),
+        card,
+        machine: machine.as_ref().map(machines::digest),
         process: process_identity(),
         placements,
         config: Config { network: Network::default(), ..config.clone() },
@@ -57,7 +62,9 @@ pub fn meet(device: &impl Device, seat: Seat, config: &Config, give_up: &dyn Fn(
     let islands = Islands::new(members.iter().enumerate().map(|(rank, Member { card, placements, .. })| {
         (hosts[rank], &card.backend, placements, placements.is_empty().then_some(rank))
     }));
-    let team = Team { name: mesh.name(), rank, members, hosts, islands, config: config.clone() };
+    let mut team = Team { name: mesh.name(), rank, members, hosts, islands, config: config.clone() };
+    team.islands = machines::place(&team, machine, &mesh, give_up)?;
+    machines::dump(&team);
     let transport = if team.islands.is_one() { None } else { Some(find_transports(&mesh, &team, give_up)?) };
     Ok(Peers { team, mesh, inboxes: Arc::default(), transport })
 }
@@ -69,9 +76,15 @@ fn find_transports(
 ) -> Result<(Transport, Vec<anyccl_transport::Card>)> {
     let has_remote_peers = !(0..team.ranks()).all(|peer| team.shares_host(peer));
     let local_rank = (0..team.rank).filter(|&peer| team.shares_host(peer)).count();
-    let transport = Transport::for_local_rank(&team.config().network.transport_options(), has_remote_peers, local_rank);
+    let place = team.islands.place(team.rank).filter(|_| has_remote_peers);
+    let port = place.and_then(|place| place.machine.port(place.port?));
+    let options = team.config().network.transport_options(port.map(|port| port.name.clone()));
+    let transport = Transport::for_local_rank(&options, has_remote_peers, local_rank);
     let transport = transport.map_err(|error| error.to_string());
-    let cards = mesh.exchange_unless(&transport.as_ref().map(Transport::card).map_err(String::clone), give_up)?;
+    let address = port.and_then(|port| mesh.address_on(port.interface.as_ref()?));
+    let own = (transport.as_ref().map(Transport::card).map_err(String::clone), address);
+    let (cards, addresses): (Vec<_>, _) = mesh.exchange_unless(&own, give_up)?.into_iter().unzip();
+    mesh.prefer(addresses);
     let cards = cards.into_iter().enumerate().map(|(rank, card)| card.map_err(|cause| on_rank(rank, &cause)));
     let cards = cards.collect::<Result<_>>()?;
     Ok((transport.map_err(Error::Connection)?, cards))

@@ -10,6 +10,8 @@ pub const MAX_RANKS: usize = 4096;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Member {
     pub card: Card,
+    /// A digest of the machine as a GPU rank sees it.
+    pub machine: Option<u64>,
     /// Equal for the ranks of one process.
     pub process: u128,
     /// Where its settings let its inbox be for others, best first. With none, it is an island of its own.
@@ -27,6 +29,7 @@ pub struct Team {
     pub members: Vec<Member>,
     /// By rank: equal for the ranks of one machine.
     pub hosts: Vec<usize>,
+    /// With the place of each GPU in its machine.
     pub islands: Islands,
     pub(crate) config: Config,
 }

@@ -1,5 +1,6 @@
-//! Proves every algorithm that takes no notice of islands.
+//! Proves every algorithm that takes no notice of islands, and those that follow the links of machines.
 
+mod placed;
 mod support;
 
 use anyccl_core::algorithms::{Choice, Scaling, plan};

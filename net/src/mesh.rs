@@ -1,3 +1,4 @@
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -16,6 +17,7 @@ use crate::control::message::{Cause, Gathered, Opening, Reply};
 use crate::control::shared::{Event, Shared};
 use crate::control::table::{Row, Table};
 use crate::control::{Departure, Handler, Observer, Service};
+use crate::interfaces;
 use crate::parking::Key;
 use crate::patience::Patience;
 use crate::rendezvous::arrival::arrive;
@@ -157,6 +159,18 @@ impl Mesh {
     /// Equal exactly for ranks that are local to each other. Hosts count from 0, in the order of their lowest ranks.
     pub fn host_of(&self, rank: usize) -> usize {
         self.table().rows[rank].host
+    }
+
+    /// The best of the addresses that this rank offers on an interface.
+    pub fn address_on(&self, interface: &str) -> Option<IpAddr> {
+        let all = interfaces::list().unwrap_or_default();
+        let mut offered = self.shared().seat.contact.addresses.iter().map(SocketAddr::ip);
+        offered.find(|&address| all.iter().any(|found| found.name == interface && found.address == address))
+    }
+
+    /// Gives, by rank, the address at which to try it first from another host. Only the first call counts.
+    pub fn prefer(&self, addresses: Vec<Option<IpAddr>>) {
+        self.shared().seat.preferred.get_or_init(|| addresses);
     }
 
     /// Gives every rank each rank's value, in rank order. After one has failed, all later ones fail.

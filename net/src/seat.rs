@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 use rustix::net::SocketAddrUnix;
@@ -33,15 +34,17 @@ pub struct Seat {
     pub ranks: usize,
     pub site: Site,
     pub contact: Contact,
-    /// By host, the address that has worked.
-    routes: Mutex<HashMap<u64, IpAddr>>,
+    /// By rank, the address to try first.
+    pub preferred: OnceLock<Vec<Option<IpAddr>>>,
+    /// By host and preferred address, the address that has worked.
+    routes: Mutex<HashMap<(u64, Option<IpAddr>), IpAddr>>,
 }
 
 impl Seat {
     pub fn take(id: Invitation, rank: usize, ranks: usize, site: Site) -> Result<(Self, Vec<Listener>)> {
         let (mut listeners, addresses) = site.listen();
         let contact = Contact { instance: random()? as u64, host: site.host, stack: site.stack, addresses };
-        let seat = Self { id, rank, ranks, site, contact, routes: Mutex::default() };
+        let seat = Self { id, rank, ranks, site, contact, preferred: OnceLock::new(), routes: Mutex::default() };
         listeners.push(Listener::unix(&seat.unix_address(rank, &seat.contact))?.ok_or(Error::RankTaken(rank))?);
         Ok((seat, listeners))
     }
@@ -79,14 +82,17 @@ impl Seat {
     pub fn call_over_tcp(&self, peer: usize, contact: &Contact, patience: Patience<'_>) -> Result<Line, Miss> {
         let loopback = contact.addresses.iter().map(SocketAddr::ip).find(IpAddr::is_loopback);
         let route = loopback.filter(|_| contact.host == self.site.host);
-        let route = route.or_else(|| self.routes.lock().get(&contact.host).copied());
+        let preferred = self.preferred.get().and_then(|all| *all.get(peer)?);
+        let route = route.or_else(|| self.routes.lock().get(&(contact.host, preferred)).copied());
         if let Some(&address) = contact.addresses.iter().find(|address| Some(address.ip()) == route) {
             return self.dial(vec![Place::Tcp(address)], peer, contact.instance, patience).map_err(refusal_means_gone);
         }
-        let line = self.dial(self.candidates(contact.stack, &contact.addresses)?, peer, contact.instance, patience)?;
+        let mut places = self.candidates(contact.stack, &contact.addresses)?;
+        places.sort_by_key(|place| !matches!(place, Place::Tcp(address) if Some(address.ip()) == preferred));
+        let line = self.dial(places, peer, contact.instance, patience)?;
         if let Place::Tcp(address) = line.place {
             log::debug!("rank {} reaches the host of rank {peer} at {}", self.rank, address.ip());
-            self.routes.lock().insert(contact.host, address.ip());
+            self.routes.lock().insert((contact.host, preferred), address.ip());
         }
         Ok(line)
     }

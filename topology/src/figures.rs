@@ -1,7 +1,7 @@
 //! What each kind of link carries, and what is known of common GPUs. The link figures are those of NCCL's and RCCL's
 //! own models.
 
-use crate::{Numa, Pci, Port};
+use crate::{Node, Numa, Pci, Port};
 
 pub(crate) const NVIDIA: u16 = 0x10de;
 pub(crate) const AMD: u16 = 0x1002;
@@ -91,6 +91,11 @@ impl GpuModel {
 
     pub(crate) fn of_device(pci: &Pci) -> Option<&'static Self> {
         GPU_MODELS.iter().find(|model| model.vendor() == pci.vendor && model.devices.contains(&pci.device))
+    }
+
+    /// Whether a node has its PCI ids, and not only its architecture.
+    pub fn is_at(&self, node: &Node) -> bool {
+        node.pci.as_ref().and_then(Self::of_device) == Some(self)
     }
 
     pub(crate) fn vendor(&self) -> u16 {

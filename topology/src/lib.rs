@@ -14,7 +14,7 @@ mod parts;
 mod route;
 mod xml;
 
-pub use channels::{Channels, Tree};
+pub use channels::{Channels, MOST_CHAINS, MOST_LANES, Tree};
 pub use detect::Probe;
 pub use figures::{GPU_MODELS, GpuModel};
 pub use links::{Link, LinkId, LinkKind};

@@ -20,6 +20,8 @@ pub struct Options {
     pub rdma_disabled: bool,
     /// `NCCL_IB_HCA`.
     pub adapters: Option<Selection>,
+    /// The adapter that is nearest to the rank's device.
+    pub nearest_adapter: Option<String>,
     /// `NCCL_NET`.
     pub network: Option<String>,
     /// How many sockets a TCP pipe spreads long messages over, if the user has said.
@@ -74,7 +76,7 @@ impl Transport {
         Self::for_local_rank(options, has_remote_peers, 0)
     }
 
-    /// As [`new`](Self::new), but a machine's ranks take its adapters in turn.
+    /// As [`new`](Self::new), but a machine's ranks that have no nearest adapter take them in turn.
     pub fn for_local_rank(options: &Options, has_remote_peers: bool, local_rank: usize) -> Result<Self> {
         let setting = options.network.as_deref().unwrap_or_default();
         let network = Network::parse(setting)?;
@@ -83,7 +85,7 @@ impl Transport {
             if providers.is_empty() {
                 return Err(Error::Unavailable("NCCL_IB_DISABLE is set".into()));
             }
-            Fabric::open(&providers, options.adapters.as_ref(), local_rank)
+            Fabric::open(&providers, options.adapters.as_ref(), options.nearest_adapter.as_deref(), local_rank)
         };
         let fabric = if demands_fabric && (has_remote_peers || options.shared_memory_disabled) {
             let unmet = |error| Error::Unavailable(format!("NCCL_NET={setting} demands a fabric, but: {error}"));

@@ -122,14 +122,16 @@ impl Driver for Cuda {
 
     fn properties(&self, ordinal: u32) -> Result<Properties> {
         let device = self.device(ordinal)?.handle;
-        let mut name = [0 as c_char; 256];
-        // SAFETY: the calls only fill in their results, and the last byte of `name` stays zero.
+        let (mut name, mut bus) = ([0 as c_char; 256], [0 as c_char; 32]);
+        // SAFETY: the calls only fill in their results, and the last bytes of `name` and `bus` stay zero.
         unsafe {
             call!(self.api, cuDeviceGetName(name.as_mut_ptr(), name.len() as i32 - 1, device))?;
+            call!(self.api, cuDeviceGetPCIBusId(bus.as_mut_ptr(), bus.len() as i32 - 1, device))?;
             Ok(Properties {
                 name: CStr::from_ptr(name.as_ptr()).to_string_lossy().into_owned(),
                 architecture: format!("sm_{}", self.capability(device)?),
                 uuid: get!(self.api, cuDeviceGetUuid_v2(_, device))?.bytes.map(|byte| byte as _),
+                bus: CStr::from_ptr(bus.as_ptr()).to_string_lossy().into_owned(),
                 memory_bytes: get!(self.api, cuDeviceTotalMem_v2(_, device))? as u64,
                 multiprocessors: self.attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
                 warp_size: self.attribute(device, CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,

@@ -20,6 +20,7 @@ impl Device for Gpu {
             backend: self.driver().name().into(),
             architecture: Some(self.properties().architecture.clone()),
             identity: self.properties().uuid,
+            bus: self.properties().bus.parse().ok(),
             processors: (0..count.div_ceil(64)).map(word).collect(),
         }
     }

@@ -50,6 +50,8 @@ pub struct Properties {
     pub architecture: String,
     /// The same in every process, whichever devices are visible to it.
     pub uuid: [u8; 16],
+    /// Its PCI address, such as `0000:4e:00.0`.
+    pub bus: String,
     pub memory_bytes: u64,
     pub multiprocessors: u32,
     pub warp_size: u32,

@@ -83,15 +83,19 @@ impl Hip {
         unsafe { get!(self.api, hipGetDeviceProperties(_, ordinal as i32)) }
     }
 
+    /// As text, padded with zeros.
+    fn bus(&self, ordinal: u32) -> Result<[u8; 16]> {
+        let mut bus = [0u8; 16];
+        // SAFETY: the call only fills in its result, within the length given.
+        unsafe { call!(self.api, hipDeviceGetPCIBusId(bus.as_mut_ptr().cast(), bus.len() as i32, ordinal as i32)) }?;
+        Ok(bus)
+    }
+
     /// Mixes in the PCI address, since some cards have no UUID and the partitions of one card may share theirs.
     fn uuid(&self, ordinal: u32) -> Result<[u8; 16]> {
-        let mut bus = [0u8; 16];
-        // SAFETY: the calls only fill in their results, within the length given.
-        let uuid = unsafe {
-            call!(self.api, hipDeviceGetPCIBusId(bus.as_mut_ptr().cast(), bus.len() as i32, ordinal as i32))?;
-            get!(self.api, hipDeviceGetUuid(_, ordinal as i32))?
-        };
-        Ok((u128::from_le_bytes(uuid) ^ u128::from_le_bytes(bus)).to_le_bytes())
+        // SAFETY: the call only fills in its result.
+        let uuid = unsafe { get!(self.api, hipDeviceGetUuid(_, ordinal as i32)) }?;
+        Ok((u128::from_le_bytes(uuid) ^ u128::from_le_bytes(self.bus(ordinal)?)).to_le_bytes())
     }
 
     /// Where the runtime cannot tell, as in HIP 5 and 6.2, only the library's own allocations are: a peer's access to
@@ -156,6 +160,7 @@ impl Driver for Hip {
             fences_coarse_memory: ["gfx90a", "gfx942", "gfx950"].contains(&&*architecture),
             architecture,
             uuid: self.uuid(ordinal)?,
+            bus: String::from_utf8_lossy(&self.bus(ordinal)?).trim_end_matches('\0').into(),
             memory_bytes: raw.size(offsets.memory_bytes),
             multiprocessors: raw.int(offsets.multiprocessors),
             warp_size: raw.int(offsets.warp_size),

@@ -23,6 +23,7 @@ impl Device for Host {
             backend: "host".into(),
             architecture: None,
             identity: [0; 16],
+            bus: None,
             processors: (0..CpuSet::MAX_CPU / 64).map(word).collect(),
         }
     }

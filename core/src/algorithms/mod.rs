@@ -1,6 +1,7 @@
 //! The built-in algorithms. Each builds one rank's part only.
 
 mod bruck;
+mod channels;
 mod direct;
 mod halving;
 mod hierarchy;
@@ -31,17 +32,38 @@ pub struct Choice {
     pub scaling: Scaling,
 }
 
+/// The first of the [`variants`].
 pub fn plan(choice: Choice, rank: usize, islands: &Islands) -> Plan {
+    variant(choice, 0, rank, islands)
+}
+
+/// Plans that differ only in the ring or the trees that they follow. Each is complete, and replica `r` runs the one at
+/// `r % count`, so that together they use all the links of the ranks' machines.
+pub fn variants(choice: Choice, rank: usize, islands: &Islands) -> impl Iterator<Item = Plan> {
+    (0..variant_count(choice, islands)).map(move |number| variant(choice, number, rank, islands))
+}
+
+pub fn variant_count(choice: Choice, islands: &Islands) -> usize {
+    match choice.staged {
+        Algorithm::Ring => channels::ring_variants(islands),
+        Algorithm::Tree | Algorithm::SplitTree => channels::tree_variants(islands),
+        _ => 1,
+    }
+}
+
+pub fn variant(choice: Choice, number: usize, rank: usize, islands: &Islands) -> Plan {
     let seat = Seat { rank, ranks: islands.ranks(), root: choice.root };
-    let mut staged =
-        choice.scaling.apply(staged(choice.collective, choice.staged, seat, islands).with(choice.protocol));
+    let staged = staged(choice.collective, choice.staged, number, seat, islands);
+    let mut staged = choice.scaling.apply(staged.with(choice.protocol));
     let is_mesh = matches!(choice.staged, Algorithm::OneShot | Algorithm::TwoShot | Algorithm::Pairwise);
     if is_mesh && !choice.collective.is_transfer() {
         staged.far_peers = seat.ranks - island_sizes(islands).0;
     }
     let direct = choice.direct.map(|algorithm| {
         let mut outline = match algorithm {
-            Algorithm::Ring => ring::direct_all_reduce(seat),
+            Algorithm::Ring => {
+                island_order::build(choice.collective, seat, &channels::ring(islands, number), ring::direct_all_reduce)
+            }
             _ => direct::outline(choice.collective, seat),
         };
         outline.lanes.resize_with(staged.lanes.len(), Lane::default);
@@ -61,7 +83,7 @@ pub(crate) fn island_sizes(islands: &Islands) -> (usize, usize) {
     islands.all().iter().map(Vec::len).fold((usize::MAX, 0), |(least, most), it| (least.min(it), most.max(it)))
 }
 
-fn staged(collective: Collective, algorithm: Algorithm, seat: Seat, islands: &Islands) -> Outline {
+fn staged(collective: Collective, algorithm: Algorithm, variant: usize, seat: Seat, islands: &Islands) -> Outline {
     use Algorithm::*;
     // The turns by which a rank sends ahead of what it waits for. A link between islands holds two messages.
     let lead = usize::from(!islands.is_one());
@@ -70,7 +92,13 @@ fn staged(collective: Collective, algorithm: Algorithm, seat: Seat, islands: &Is
             hierarchical(collective, algorithm, Rails::new(algorithm, seat.rank, islands), seat.root)
         }
         _ if algorithm.is_reproducible() => flat(collective, algorithm, seat, lead),
-        _ => island_order::build(collective, seat, islands, |seat| flat(collective, algorithm, seat, lead)),
+        Tree | SplitTree if seat.ranks > 1 && channels::has_trees(islands) => {
+            tree::all_reduce(|tree| channels::tree_node(seat, islands, variant, tree), algorithm == SplitTree)
+        }
+        _ => {
+            let order = if algorithm == Ring { channels::ring(islands, variant) } else { islands.all().concat() };
+            island_order::build(collective, seat, &order, |seat| flat(collective, algorithm, seat, lead))
+        }
     }
 }
 
@@ -103,7 +131,9 @@ fn flat(collective: Collective, algorithm: Algorithm, seat: Seat, lead: usize) -
 
         (AllReduce, TwoShot) => mesh::two_shot_all_reduce(seat, lead),
         (AllReduce, Ring) => ring::all_reduce(seat),
-        (AllReduce, Tree | SplitTree) => tree::all_reduce(seat, algorithm == SplitTree),
+        (AllReduce, Tree | SplitTree) => {
+            tree::all_reduce(|tree| tree::Node::in_binary(seat, tree), algorithm == SplitTree)
+        }
         (AllReduce, HalvingDoubling) => halving::all_reduce(seat),
         (AllReduce, _) => mesh::one_shot_all_reduce(seat, lead),
 

@@ -3,6 +3,7 @@
 use std::iter::successors;
 
 use super::{Outline, Seat};
+use crate::islands::position_in;
 use crate::primitives::*;
 use crate::schedule::Operand::Local;
 use crate::schedule::{Lane, Step};
@@ -30,6 +31,23 @@ impl Node {
         }
     }
 
+    pub fn among(seat: Seat, parent_of: impl Fn(usize) -> Option<usize>) -> Self {
+        Self::new(seat, 0, parent_of)
+    }
+
+    /// In a binary tree of chains, each of which hangs from its first rank. `island` is among the chains, and `first`
+    /// gives each one's first rank.
+    pub fn in_chains(rank: usize, chain: &[usize], island: Seat, shift: usize, first: impl Fn(usize) -> usize) -> Self {
+        let (outer, position) = (Self::in_binary(island, shift), position_in(chain, &rank));
+        let outer_children = outer.children.iter().filter(|_| position == 0).map(|&child| first(child));
+        Self {
+            rank,
+            parent: position.checked_sub(1).map(|before| chain[before]).or(outer.parent.map(&first)),
+            children: outer_children.chain(chain.get(position + 1).copied()).collect(),
+            depth: outer.depth + position,
+        }
+    }
+
     pub fn in_star(seat: Seat) -> Self {
         Self::new(seat, seat.root, |position| (position > 0).then_some(0))
     }
@@ -44,7 +62,7 @@ impl Node {
 
     /// Counted from 1, a node's height is its number of trailing zeros. So every other rank is a leaf, and shifting
     /// the ranks by one gives a tree in which the others are.
-    fn in_binary(seat: Seat, shift: usize) -> Self {
+    pub fn in_binary(seat: Seat, shift: usize) -> Self {
         let above = |&number: &usize| {
             let height = 1 << number.trailing_zeros();
             (height <= seat.ranks).then_some(number & !height | height << 1)
@@ -84,9 +102,9 @@ pub fn reduce(node: Node) -> Outline {
 }
 
 /// A lane for each tree. Split, a rank goes on sending tiles up for as many turns as one takes to come back.
-pub fn all_reduce(seat: Seat, split: bool) -> Outline {
+pub fn all_reduce(node_in: impl Fn(usize) -> Node, split: bool) -> Outline {
     let lane = |tree| {
-        let node = Node::in_binary(seat, tree);
+        let node = node_in(tree);
         let down = node.parent.map(|parent| node.down(parent, tree).lagging(if split { 2 * node.depth } else { 0 }));
         Lane { tiled: [node.up(tree, &node.children)].into_iter().chain(down).collect(), closing: Vec::new() }
     };

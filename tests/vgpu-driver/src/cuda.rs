@@ -108,6 +108,10 @@ exports! {
         let gpu = initialized()?;
         uuid.set(gpu.uuid(gpu.device(device)?))
     }
+    fn cuDeviceGetPCIBusId(id: *mut c_char, capacity: i32, device: i32) {
+        let gpu = initialized()?;
+        write_text(&gpu.bus(gpu.device(device)?), id, capacity)
+    }
     fn cuDeviceTotalMem_v2(bytes: Out<u64>, device: i32) {
         initialized()?.device(device)?;
         bytes.set(initialized()?.config.memory_bytes)

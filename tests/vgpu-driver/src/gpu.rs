@@ -68,6 +68,11 @@ impl Gpu {
         uuid
     }
 
+    /// The vendors' devices have different ones, since they can be in one machine.
+    pub fn bus(&self, device: usize) -> String {
+        format!("{:04x}:{:02x}:00.0", self.config.vendor as u8, device + 1)
+    }
+
     pub fn can_access_peer(&self, device: usize, peer: usize) -> bool {
         self.config.peer_access && device != peer
     }

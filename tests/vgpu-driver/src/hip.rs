@@ -103,7 +103,7 @@ exports! {
     }
     fn hipDeviceGetUuid(uuid: Out<[u8; 16]>, device: i32) { uuid.set(gpu()?.uuid(gpu()?.device(device)?)) }
     fn hipDeviceGetPCIBusId(id: *mut c_char, capacity: i32, device: i32) {
-        write_text(&format!("0000:{:02x}:00.0", gpu()?.device(device)? + 1), id, capacity)
+        write_text(&gpu()?.bus(gpu()?.device(device)?), id, capacity)
     }
     fn hipDeviceCanAccessPeer(can: Out<i32>, device: i32, peer: i32) {
         let gpu = gpu()?;

@@ -12,8 +12,9 @@ use hops::Hops;
 
 use crate::{Machine, NodeId};
 
-/// More would leave each lane too few thread blocks.
-const MOST_LANES: usize = 16;
+/// A GPU rank has so many channels, and so many of them in a communicator of several machines.
+pub const MOST_LANES: usize = 16;
+pub const MOST_CHAINS: usize = 8;
 
 /// More lanes must be this much faster to be worth it.
 const GAIN: f64 = 1.1;

@@ -112,7 +112,7 @@ impl<'a> Packing<'a> {
     fn fill(&mut self, room: &[u32]) -> usize {
         while self.spent < self.effort && self.most.len() < self.goal {
             (self.room, self.laid) = (room.to_vec(), Vec::new());
-            self.attempt_ends = self.spent + ATTEMPT_EFFORT.max(self.goal * self.hops.stops.pow(2));
+            self.attempt_ends = self.spent + ATTEMPT_EFFORT.max(2 * self.goal * self.hops.stops.pow(2));
             // It has tried everything.
             if !self.start_ring() {
                 break;

@@ -1,3 +1,5 @@
+mod channels;
+mod detection;
 mod files;
 mod routes;
 mod support;

@@ -121,7 +121,7 @@ fn ask(library: &'static Library, provider: &str) -> Info {
 }
 
 impl Domain {
-    pub fn open(providers: &[&str], filter: Option<&Selection>, turn: usize) -> Result<Self> {
+    pub fn open(providers: &[&str], filter: Option<&Selection>, nearest: Option<&str>, turn: usize) -> Result<Self> {
         let library = library()?;
         let mut refused = Vec::new();
         for provider in providers {
@@ -141,8 +141,9 @@ impl Domain {
             }
             if !allowed.is_empty() {
                 allowed.sort_by(|first, second| first.adapter.cmp(&second.adapter));
+                let nearest = allowed.iter().position(|offer| Some(offer.adapter.as_str()) == nearest);
                 // SAFETY: the list is still there.
-                return unsafe { Self::accept(library, allowed.swap_remove(turn % allowed.len())) };
+                return unsafe { Self::accept(library, allowed.swap_remove(nearest.unwrap_or(turn % allowed.len()))) };
             }
         }
         Err(Error::Unavailable(if refused.is_empty() {

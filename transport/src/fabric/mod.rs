@@ -38,9 +38,10 @@ pub struct Fabric {
 }
 
 impl Fabric {
-    /// Uses the first of the providers that has an adapter. `turn` picks among its adapters.
-    pub fn open(providers: &[&str], filter: Option<&Selection>, turn: usize) -> Result<Self> {
-        let domain = Arc::new(Domain::open(providers, filter, turn)?);
+    /// Uses the first of the providers that has an adapter. Of its adapters it takes `nearest`, or else the one
+    /// whose `turn` it is.
+    pub fn open(providers: &[&str], filter: Option<&Selection>, nearest: Option<&str>, turn: usize) -> Result<Self> {
+        let domain = Arc::new(Domain::open(providers, filter, nearest, turn)?);
         Ok(Self { endpoint: Mutex::new(Endpoint::open(&domain)?), domain })
     }
 

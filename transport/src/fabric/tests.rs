@@ -18,7 +18,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 const LONG: Label = Label { fingerprint: 0, bytes: 10_000 };
 
 pub fn on_loopback() -> Fabric {
-    Fabric::open(&["tcp"], Some(&"=lo".parse().unwrap()), 0).unwrap()
+    Fabric::open(&["tcp"], Some(&"=lo".parse().unwrap()), None, 0).unwrap()
 }
 
 fn until<T>(mut attempt: impl FnMut() -> Option<T>) -> T {

@@ -54,7 +54,7 @@ impl<'a> Rails<'a> {
     }
 
     fn keeper(self, island: usize, rail: usize) -> usize {
-        let members = &self.islands.all()[island];
+        let members = self.islands.by_rail(island);
         members[rail % members.len()]
     }
 
@@ -64,7 +64,7 @@ impl<'a> Rails<'a> {
     }
 
     fn kept_by(self, rank: usize) -> impl Iterator<Item = usize> {
-        (self.islands.position(rank)..self.count).step_by(self.islands.around(rank).len())
+        (self.islands.rail_position(rank)..self.count).step_by(self.islands.around(rank).len())
     }
 
     fn own(self) -> impl Iterator<Item = usize> {

@@ -72,7 +72,7 @@ impl<'a, F: Fn(usize, usize) -> Option<usize>> Lap<'a, F> {
 /// The laps for a block of each rank. There is one, unless an island has more ranks than there are rails.
 fn laps_of_blocks(rails: Rails<'_>) -> impl Iterator<Item = Lap<'_, impl Fn(usize, usize) -> Option<usize>>> {
     let firsts = (0..island_sizes(rails.islands).1).step_by(rails.count);
-    firsts.map(move |first| Lap::new(rails, move |home, rail| rails.islands.all()[home].get(first + rail).copied()))
+    firsts.map(move |first| Lap::new(rails, move |home, rail| rails.islands.by_rail(home).get(first + rail).copied()))
 }
 
 /// Between islands the first stage only sends and the last only receives. So a tile sets out before the one ahead of
@@ -98,7 +98,7 @@ pub fn all_reduce(rails: Rails<'_>) -> Outline {
 }
 
 pub fn reduce_scatter(rails: Rails<'_>) -> Outline {
-    let (mut stages, position) = (Vec::new(), rails.islands.position(rails.rank));
+    let (mut stages, position) = (Vec::new(), rails.islands.rail_position(rails.rank));
     for (number, lap) in laps_of_blocks(rails).enumerate() {
         let mut hops = lap.reduce(|_, owner| vec![if owner == rails.rank { Local(output(0)) } else { fifo(owner) }]);
         // In the first lap, each block's keeper at home is its owner.
