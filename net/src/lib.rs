@@ -4,6 +4,8 @@
 mod call;
 mod control;
 mod error;
+#[cfg(test)]
+mod fuzz;
 mod id;
 mod interfaces;
 pub mod launcher;
@@ -11,6 +13,7 @@ mod mesh;
 mod parking;
 mod patience;
 mod private;
+pub mod regroup;
 mod rendezvous;
 mod roster;
 mod seat;

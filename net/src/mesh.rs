@@ -80,7 +80,7 @@ impl Mesh {
         Ok(mesh)
     }
 
-    fn shared(&self) -> &Shared {
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
         &self.service.shared
     }
 

@@ -17,11 +17,13 @@ const BEATS_BEFORE_ASKING: u32 = 2;
 pub struct Heartbeat {
     limit: Duration,
     last: Instant,
+    /// Since this rank was last out of touch.
+    calm_beats: u32,
 }
 
 impl Heartbeat {
     pub fn new(limit: Duration) -> Self {
-        Self { limit, last: Instant::now() }
+        Self { limit, last: Instant::now(), calm_beats: 0 }
     }
 
     pub fn alarm(&self) -> Option<Instant> {
@@ -40,9 +42,15 @@ impl Heartbeat {
                 link.say(&Note::Ping);
             }
         }
+        self.calm_beats = self.calm_beats.saturating_add(1);
         if stood_still || links.iter().any(|link| link.quiet_beats > BEATS_PER_LIMIT / 2) {
             shared.was_out_of_touch.store(true, Relaxed);
+            self.calm_beats = 0;
+        } else if self.calm_beats == BEATS_PER_LIMIT && shared.mail.lock().departures.is_empty() {
+            // Had anyone given this rank up, it would have heard by now.
+            shared.was_out_of_touch.store(false, Relaxed);
         }
+        *shared.last_beat.lock() = self.last;
         let silent = links.iter().filter(|link| link.quiet_beats > BEATS_PER_LIMIT);
         silent.map(|link| (link.peer, self.limit)).collect()
     }

@@ -23,6 +23,8 @@ pub enum Opening<'a> {
     Socket { tag: u32 },
     /// Answered at once, by the observer.
     Question(&'a [u8]),
+    /// Answered at once, for an agreement on a new communicator.
+    Regroup(&'a [u8]),
 }
 
 /// The handler's answer, or why there is none.

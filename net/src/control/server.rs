@@ -355,6 +355,11 @@ impl Server {
                 // It fits an empty socket.
                 wire.post(&self.board.observer.as_ref().map_or(Vec::new(), |observer| observer.answer(peer, question)));
             }
+            Ok(Opening::Regroup(body))
+                if let Ok(reply) = self.shared.desk.answer(self.shared.seat.rank, peer, body) =>
+            {
+                wire.post(&reply);
+            }
             _ => log::debug!("rank {peer} has opened a call with nonsense"),
         }
     }

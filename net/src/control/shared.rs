@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::ThreadId;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use rustix::event::{EventfdFlags, eventfd};
@@ -20,6 +21,7 @@ use crate::Result;
 use crate::call::dial::Miss;
 use crate::call::listener::Listener;
 use crate::parking::Parking;
+use crate::regroup::Desk;
 use crate::rendezvous::door::Signpost;
 use crate::seat::Seat;
 
@@ -75,8 +77,11 @@ pub struct Shared {
     pub delivered: Condvar,
     pub is_closing: AtomicBool,
     pub heartbeat_limit: Option<Duration>,
-    /// Whether this thread has ever stood still, or a link been silent, for half that limit.
+    /// Whether this thread has stood still, or a link been silent, for half that limit, and harm may have come of it.
     pub was_out_of_touch: AtomicBool,
+    /// Written after that.
+    pub last_beat: Mutex<Instant>,
+    pub desk: Desk,
     pub events: Mutex<Vec<Event>>,
     pub bell: OwnedFd,
 }
@@ -92,9 +97,17 @@ impl Shared {
             is_closing: AtomicBool::new(false),
             heartbeat_limit,
             was_out_of_touch: AtomicBool::new(false),
+            last_beat: Mutex::new(Instant::now()),
+            desk: Desk::default(),
             events: Mutex::default(),
             bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
         })
+    }
+
+    /// In a process that has just been resumed, it knows before the control thread does.
+    pub fn has_been_out_of_touch(&self) -> bool {
+        let since_beat = self.last_beat.lock().elapsed();
+        self.heartbeat_limit.is_some_and(|limit| since_beat > limit / 2) || self.was_out_of_touch.load(Relaxed)
     }
 
     pub fn tell(&self, event: Event) {
