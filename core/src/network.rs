@@ -1,10 +1,13 @@
 //! How a rank reaches other machines, as the settings describe it.
 
+mod gdr;
+
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
 pub use anyccl_net::Selection;
+pub use gdr::GdrLevel;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantArray};
 
@@ -28,6 +31,8 @@ pub struct Network {
     pub ib_disabled: bool,
     /// `NCCL_IB_HCA`.
     pub ib_adapters: Option<Selection>,
+    /// `NCCL_NET_GDR_LEVEL`.
+    pub gdr_level: GdrLevel,
     /// `NCCL_NET`.
     pub transport: Option<Transport>,
     /// `NCCL_NSOCKS_PERTHREAD`.

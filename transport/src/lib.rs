@@ -10,6 +10,7 @@ mod stripes;
 mod tcp;
 mod transport;
 
+pub use fabric::{DeviceEnd, DeviceFabric, DeviceInterface, DeviceSlots};
 pub use pipe::{DEPTH, Label, Pipe, Socket};
 pub use stripes::Dial;
 pub use transport::{Card, Options, Route, Transport};

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use anyccl_net::Selection;
 
-use crate::fabric::{Fabric, FabricKind, machine_has_rdma};
+use crate::fabric::{DeviceFabric, DeviceInterface, Fabric, FabricKind, machine_has_rdma};
 use crate::network::Network;
 use crate::opening::OpeningPipe;
 use crate::stripes::{self, MOST_SOCKETS, Stripes, USUAL_SOCKETS};
@@ -107,6 +107,11 @@ impl Transport {
 
     pub fn card(&self) -> Card {
         self.card.clone()
+    }
+
+    /// The rank's adapter once more, for device memory. `None` if it has none, or the provider offers none.
+    pub fn device_fabric(&self, interface: DeviceInterface) -> Result<Option<DeviceFabric>> {
+        self.fabric.as_ref().map_or(Ok(None), |fabric| fabric.for_devices(interface))
     }
 
     /// The best pipe that both ends have. It does not wait for the peer to open its end. The first send may not finish

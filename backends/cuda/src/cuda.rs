@@ -112,6 +112,10 @@ impl Driver for Cuda {
         "cuda"
     }
 
+    fn fabric_interface(&self) -> DeviceInterface {
+        DeviceInterface::Cuda
+    }
+
     fn version(&self) -> String {
         format!("{}.{}", self.version / 1000, self.version % 1000 / 10)
     }

@@ -2,6 +2,8 @@
 
 use std::ffi::{CStr, c_void};
 
+pub use anyccl_transport::DeviceInterface;
+
 /// A failed driver call, or the reason why there is no driver.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
@@ -97,6 +99,8 @@ pub enum Coherence {
 pub trait Driver: Send + Sync + 'static {
     /// `cuda` or `hip`.
     fn name(&self) -> &'static str;
+    /// How libfabric knows its memory.
+    fn fabric_interface(&self) -> DeviceInterface;
     /// The driver's version, for people.
     fn version(&self) -> String;
     /// At least 1: a driver without devices fails to load.

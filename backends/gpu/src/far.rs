@@ -7,14 +7,16 @@ use std::sync::Arc;
 use anyccl_core::device::Control;
 use anyccl_core::schedule::{Fold, Lane, Operand, Schedule};
 use anyccl_core::{Channel, Error, Fault, FaultKind, Peers, Result};
-use anyccl_kernels::abi::{FarLink, SLOTS};
+use anyccl_kernels::abi::{FAR_SHORT_BYTES, FarLink, SLOTS};
+use anyccl_transport::DeviceEnd;
 
 use crate::Gpu;
 use crate::control::{GpuControl, first_message_count};
+use crate::direct::{self, Direct};
 use crate::driver::Address;
-use crate::layout::Layout;
+use crate::layout::{self, Layout};
 use crate::pool::{Lot, Pool};
-use crate::proxy::{Announcer, Bell, Fifos, Link, Proxy};
+use crate::proxy::{Announcer, Bell, Fifos, Link, Proxy, Slots};
 
 /// More than the collectives that are chosen unasked use, but for all-to-all, gather and scatter.
 const LIKELY_PEERS: usize = 16;
@@ -31,6 +33,8 @@ pub struct FarUse {
 /// The memory of its links is in a pool, which must outlive it.
 pub struct FarLinks {
     proxy: Option<Proxy>,
+    /// After the proxy, which uses its memory.
+    direct: Option<Direct>,
     pub announcer: Announcer,
     /// By rank: a [`FarLink`] for each channel.
     heads: HashMap<usize, Lot>,
@@ -44,8 +48,18 @@ pub struct FarLinks {
 
 impl FarLinks {
     pub fn new(gpu: Gpu, peers: &Arc<Peers>, control: &Arc<GpuControl>, bell: Arc<Bell>, layout: Layout) -> Self {
+        let mut direct = Direct::try_out(gpu, peers, layout.slot_bytes());
+        // As with pinning, to allocate later may be to wait for a kernel that waits for this rank.
+        if layout::sharing(&peers.team, peers.team.rank) > 1 {
+            direct.take_if(|it| {
+                it.reserve(likely_links(&layout))
+                    .inspect_err(|error| direct::fall_back(peers.team.rank, error))
+                    .is_err()
+            });
+        }
         Self {
             proxy: None,
+            direct,
             announcer: Announcer::new(gpu, bell.clone()),
             heads: HashMap::new(),
             open: BTreeSet::new(),
@@ -58,17 +72,12 @@ impl FarLinks {
 
     /// What its links are likely to take of the pool.
     pub fn likely_bytes(&self) -> usize {
-        let peers = LIKELY_PEERS.min(self.layout.ranks - self.layout.island());
-        peers * self.layout.all_channels() * (size_of::<FarLink>() + self.room_bytes())
+        likely_links(&self.layout) * (size_of::<FarLink>() + room_bytes(self.layout.slot_bytes()))
     }
 
     /// Of the links to a rank that a schedule has connected.
     pub fn address(&self, peer: usize) -> Address {
         self.heads[&peer].address
-    }
-
-    fn room_bytes(&self) -> usize {
-        2 * SLOTS * self.layout.slot_bytes()
     }
 
     /// Makes the links of a schedule's first replica.
@@ -97,35 +106,58 @@ impl FarLinks {
     }
 
     fn open(&mut self, links: &BTreeSet<(usize, usize)>, is_transfer: bool, pool: &mut Pool) -> Result<()> {
-        let (control, first_channel) = (self.control.clone(), if is_transfer { self.layout.channels } else { 0 });
-        let (heads_bytes, room_bytes) = (self.layout.all_channels() * size_of::<FarLink>(), self.room_bytes());
+        let first_channel = if is_transfer { self.layout.channels } else { 0 };
         let is_missing = |&&(number, peer): &&(usize, usize)| !self.open.contains(&(first_channel + number, peer));
         let missing: Vec<_> = links.iter().filter(is_missing).collect();
+        let heads_bytes = self.layout.all_channels() * size_of::<FarLink>();
         let strangers: BTreeSet<_> =
             missing.iter().map(|(_, peer)| peer).filter(|it| !self.heads.contains_key(it)).collect();
-        pool.reserve(strangers.len() * heads_bytes + missing.len() * room_bytes)?;
+        let strangers = strangers.len();
+        let direct = self.reserve_direct(missing.iter().filter(|(_, peer)| self.peers.uses_fabric(*peer)).count());
+        let staged_bytes = (missing.len() - direct) * room_bytes(self.layout.slot_bytes());
+        pool.reserve(strangers * heads_bytes + direct * room_bytes(FAR_SHORT_BYTES) + staged_bytes)?;
         // Even a rank without far links has one, to tell the other islands of its fault.
-        let proxy = match &mut self.proxy {
-            Some(proxy) => proxy,
-            none => none.insert(Proxy::start(self.peers.clone(), control.clone(), self.bell.clone())?),
-        };
+        if self.proxy.is_none() {
+            self.proxy = Some(Proxy::start(self.peers.clone(), self.control.clone(), self.bell.clone())?);
+        }
         let count = first_message_count(self.peers.team.config().first_count);
         for &(number, peer) in missing {
             // Connecting waits for the peer, which an earlier abort would not end.
-            control.fault().map_or(Ok(()), |fault| Err(fault.to_error(self.peers.team.rank)))?;
+            self.control.fault().map_or(Ok(()), |fault| Err(fault.to_error(self.peers.team.rank)))?;
             let channel = if is_transfer { Channel::Transfers(number) } else { Channel::Collectives(number) };
-            let pipe = self.peers.pipe(peer, channel)?;
+            let (pipe, long) =
+                match (direct > 0 && self.peers.uses_fabric(peer)).then(|| self.register(count)).flatten() {
+                    Some((end, long)) => (self.peers.device_pipe(peer, channel, end)?, Some(long)),
+                    None => (self.peers.pipe(peer, channel)?, None),
+                };
             let heads = match self.heads.entry(peer) {
                 Entry::Occupied(entry) => *entry.get(),
                 Entry::Vacant(entry) => *entry.insert(pool.take(heads_bytes)?),
             };
-            let head = heads.pointer.cast::<FarLink>().wrapping_add(first_channel + number);
-            // SAFETY: both are zeroed room for a link, which no kernel uses yet and which outlives the proxy.
-            let fifos = unsafe { Fifos::new(head, peer, pool.take(room_bytes)?, self.layout.slot_bytes(), count) };
-            proxy.adopt(Link::new(peer, pipe, fifos, count));
+            let (head, slot_bytes) =
+                (heads.pointer.cast::<FarLink>().wrapping_add(first_channel + number), self.layout.slot_bytes());
+            let pinned = pool.take(room_bytes(Slots::pinned_bytes(long, slot_bytes)))?;
+            // SAFETY: they are zeroed room for a link, which no kernel uses yet and which outlives the proxy.
+            let fifos = unsafe { Fifos::new(head, peer, Slots { pinned, long, bytes: slot_bytes }, count) };
+            self.proxy.as_ref().expect("it has been started").adopt(Link::new(peer, pipe, fifos, count));
             self.open.insert((first_channel + number, peer));
         }
         Ok(())
+    }
+
+    /// Slots in device memory, for a link that has carried `count` messages.
+    fn register(&mut self, count: u32) -> Option<(DeviceEnd, Address)> {
+        // SAFETY: the slots outlive the proxy, and kernels take turns with it in them as in pinned ones.
+        let registered = unsafe { self.direct.as_mut()?.register(count.wrapping_add(1)) };
+        registered.inspect_err(|error| direct::fall_back(self.peers.team.rank, error)).ok()
+    }
+
+    /// Returns how many of these links have room in device memory: all or none.
+    fn reserve_direct(&mut self, links: usize) -> usize {
+        let reserved = self.direct.as_mut().map(|direct| direct.reserve(links));
+        let reserved =
+            reserved.and_then(|it| it.inspect_err(|error| direct::fall_back(self.peers.team.rank, error)).ok());
+        reserved.map_or(0, |()| links)
     }
 
     #[cold]
@@ -137,6 +169,15 @@ impl FarLinks {
         });
         self.peers.withdraw();
     }
+}
+
+fn likely_links(layout: &Layout) -> usize {
+    LIKELY_PEERS.min(layout.ranks - layout.island()) * layout.all_channels()
+}
+
+/// For a link's slots in both directions.
+fn room_bytes(slot_bytes: usize) -> usize {
+    2 * SLOTS * slot_bytes
 }
 
 /// All that a lane sends to or hears from, with repeats.

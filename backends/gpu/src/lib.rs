@@ -2,6 +2,7 @@
 
 mod control;
 mod device;
+mod direct;
 pub mod driver;
 mod executor;
 mod far;

@@ -5,7 +5,7 @@ use anyccl_core::{Result, SharedMemory};
 use crate::driver::{Address, Coherence};
 use crate::{Gpu, lease, retire};
 
-/// Zeroed device memory. Dropping it may wait for the whole device.
+/// Device memory, zeroed unless said otherwise. Dropping it may wait for the whole device.
 pub struct Allocation {
     gpu: Gpu,
     address: Address,
@@ -18,11 +18,17 @@ impl Allocation {
     }
 
     pub(crate) fn with_coherence(gpu: Gpu, bytes: usize, coherence: Coherence) -> Result<Self> {
+        let allocation = Self::unzeroed(gpu, bytes, coherence)?;
+        // SAFETY: it has just been allocated.
+        gpu.finish(|driver, stream| unsafe { driver.zero(allocation.address, bytes, stream) })?;
+        Ok(allocation)
+    }
+
+    /// Puts nothing into a stream, where it could queue behind a kernel that waits.
+    pub(crate) fn unzeroed(gpu: Gpu, bytes: usize, coherence: Coherence) -> Result<Self> {
         let _entered = gpu.enter_aside()?;
         let allocation = Self { gpu, address: gpu.driver().allocate(bytes, coherence)?, bytes };
         lease::track(allocation.address);
-        // SAFETY: it has just been allocated.
-        gpu.finish(|driver, stream| unsafe { driver.zero(allocation.address, bytes, stream) })?;
         Ok(allocation)
     }
 

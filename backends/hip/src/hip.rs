@@ -142,6 +142,10 @@ impl Driver for Hip {
         "hip"
     }
 
+    fn fabric_interface(&self) -> DeviceInterface {
+        DeviceInterface::Rocr
+    }
+
     fn version(&self) -> String {
         format!("{}.{}.{}", self.version / 10_000_000, self.version / 100_000 % 100, self.version % 100_000)
     }

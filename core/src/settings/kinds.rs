@@ -9,7 +9,7 @@ use strum::VariantArray;
 
 use super::{BackendName, Verbosity};
 use crate::allowed::find;
-use crate::network::{Endpoint, Family, Secret, Selection, Transport};
+use crate::network::{Endpoint, Family, GdrLevel, Secret, Selection, Transport};
 use crate::{Algorithm, Allowed, Error, Protocol};
 
 pub trait Kind: Sized {
@@ -54,6 +54,7 @@ kinds! {
     Selection: "list of names", Selection::from_str;
     Family: "AF_INET or AF_INET6", variant;
     Endpoint: "HOST:PORT", Endpoint::from_str;
+    GdrLevel: "LOC, PIX, PXB, PHB or SYS", gdr_level;
     Transport: "Socket, IB or a plugin's name", anything;
 }
 
@@ -78,6 +79,10 @@ fn time(text: &str) -> Result<Duration, String> {
     };
     let time = time.ok_or_else(|| format!("{text:?} is not a time such as 90, 90s, 10min or never"))?;
     Ok(if time.is_zero() { Duration::MAX } else { time })
+}
+
+fn gdr_level(text: &str) -> Result<GdrLevel, String> {
+    text.parse().map_err(|_| format!("{text:?} is none of {}, nor 0 to 5", GdrLevel::WORDS))
 }
 
 fn anything<T: FromStr<Err: Display>>(text: &str) -> Result<T, String> {

@@ -91,6 +91,8 @@ pub static TABLE: &[Setting] = table! {
         "NCCL_IB_DISABLE" => config.network.ib_disabled, "0", "Do not use InfiniBand or RoCE.";
         "NCCL_IB_HCA" => config.network.ib_adapters, "any", "The RDMA adapters and ports to use.";
         "NCCL_NET" => config.network.transport, "the best", "The network transport to use.";
+        "NCCL_NET_GDR_LEVEL" => config.network.gdr_level, "PHB",
+            "How far from a GPU its network adapter may be, and still use the GPU's memory.";
         "NCCL_TOPO_FILE" => config.network.topology_file, "none",
             "An XML file that describes the machine, and overrides what is detected.";
         "NCCL_TOPO_DUMP_FILE" => config.network.topology_dump_file, "none", "Where rank 0 writes its machine.";

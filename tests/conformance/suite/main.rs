@@ -7,6 +7,8 @@
 mod platform;
 mod support;
 
+#[cfg(any(feature = "cuda", feature = "hip"))]
+mod adapters;
 mod arguments;
 mod barriers;
 mod bench;

@@ -32,6 +32,13 @@ impl Gpu {
         }
     }
 
+    /// Where a network adapter finds a range of device memory, which must be `device`'s if that is given.
+    pub fn bus_address(&self, address: u64, bytes: u64, device: Option<usize>) -> Result<u64> {
+        let region = self.regions.at(address).filter(|region| region.holds(address, bytes) && region.is_coherent);
+        let region = region.filter(|region| region.owner().is_some_and(|owner| device.is_none_or(|it| it == owner)));
+        region.map(|region| region.translate(address)).ok_or(Error::InvalidValue)
+    }
+
     /// # Safety
     /// Host memory must stay valid for as long as the vendor's driver would use it.
     pub unsafe fn copy(&self, to: u64, from: u64, bytes: u64, stream: StreamRef) -> Result {

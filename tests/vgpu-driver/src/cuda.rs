@@ -91,6 +91,10 @@ fn pointer_attribute(region: Option<Region>, address: u64, attribute: u32) -> Re
 exports! {
     code;
 
+    fn vgpuCudaBusAddress(bus: Out<u64>, address: u64, bytes: u64, device: i32) {
+        bus.set(initialized()?.bus_address(address, bytes, Some(device as usize))?)
+    }
+
     fn cuInit(flags: u32) {
         require(flags == 0, Error::InvalidValue)?;
         require(GPU.get_or_init(|| Gpu::start(Vendor::Cuda)).config.devices > 0, Error::NoDevice)

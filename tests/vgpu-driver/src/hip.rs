@@ -90,6 +90,10 @@ extern "C" fn hipGetErrorName(status: u32) -> *const c_char {
 exports! {
     remember;
 
+    fn vgpuHipBusAddress(bus: Out<u64>, address: u64, bytes: u64, _device: i32) {
+        bus.set(gpu()?.bus_address(address, bytes, None)?)
+    }
+
     fn hipRuntimeGetVersion(version: Out<i32>) { version.set(60_300_000) }
     fn hipGetDeviceCount(count: Out<i32>) {
         count.set(0)?;

@@ -66,7 +66,7 @@ fn original_files() -> Result<Files> {
 }
 
 /// Keeps other threads and processes out until it is dropped.
-fn lock(path: &Path) -> Result<File> {
+pub(crate) fn lock(path: &Path) -> Result<File> {
     let file = File::create(path)?;
     file.lock()?;
     Ok(file)

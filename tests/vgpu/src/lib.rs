@@ -14,9 +14,11 @@ use std::ffi::OsString;
 
 use anyhow::Result;
 
+mod adapter;
 mod folders;
 mod kernels;
 
+pub use adapter::Adapter;
 pub use kernels::{Dispatch, Kernels};
 
 /// The exit status of a process that broke a rule, after a line on stderr that starts with `vgpu: violation:`.
@@ -95,6 +97,11 @@ impl VirtualGpu {
         self.set("VGPU_LOSE_PEER_WRITES", 1)
     }
 
+    /// libfabric's providers offer device memory.
+    pub fn adapter(self, adapter: Adapter) -> Self {
+        self.set("VGPU_ADAPTER", adapter.name())
+    }
+
     /// Uses this style whichever one the loaded image has.
     pub fn dispatch(self, dispatch: Dispatch) -> Self {
         Self { dispatch: Some(dispatch), ..self }.set("VGPU_DISPATCH", dispatch.name())
@@ -121,6 +128,9 @@ impl VirtualGpu {
                 }
             }
             library_path.push(folders::driver(vendor)?);
+        }
+        if self.variables.contains_key("VGPU_ADAPTER") {
+            library_path.push(adapter::folder()?);
         }
         library_path.extend(env::var_os("LD_LIBRARY_PATH").iter().flat_map(env::split_paths));
         let paths = [("LD_LIBRARY_PATH", env::join_paths(library_path)?), ("VGPU_KERNELS", kernels.folder().into())];

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::abi::*;
 use super::adapters::port_of;
+use super::device::DeviceInterface;
 use super::library::{Library, library, string};
 use super::object::{Info, Object};
 use super::protocol::GRANT_BYTES;
@@ -37,7 +38,10 @@ impl fmt::Display for FabricKind {
 pub struct Limits {
     pub tag_mask: u64,
     pub posted_receives: usize,
-    pub wants_registration: bool,
+    /// Whether a registration belongs to one endpoint.
+    pub binds_registrations: bool,
+    /// Whether a read names memory by its address, rather than its offset in a registration.
+    pub reads_by_address: bool,
 }
 
 pub struct Domain {
@@ -46,6 +50,9 @@ pub struct Domain {
     pub info: Info,
     pub kind: FabricKind,
     pub limits: Limits,
+    adapter: String,
+    /// The kind of device memory that it is for.
+    pub interface: Option<DeviceInterface>,
     /// For providers that leave the keys of registrations to the application.
     pub next_key: AtomicU64,
 }
@@ -89,14 +96,24 @@ impl Offer {
             limits: Limits {
                 tag_mask: u64::MAX >> (64 - tag_bits),
                 posted_receives: receiving.size,
-                wants_registration: !binds_registrations,
+                binds_registrations,
+                reads_by_address: domain.mr_mode & FI_MR_VIRT_ADDR != 0,
             },
         })
     }
 }
 
+/// Reads are for flushing device memory, through the endpoint's own address.
+const DEVICE_CAPABILITIES: u64 = FI_HMEM | FI_RMA | FI_READ | FI_REMOTE_READ | FI_LOCAL_COMM;
+
+/// The best come first.
+fn offers(list: &Info) -> impl Iterator<Item = Offer> {
+    // SAFETY: the entries live as long as the list.
+    unsafe { iter::successors(list.0.as_ref(), |info| info.next.as_ref()).filter_map(|info| Offer::read(info)) }
+}
+
 /// The list is empty if the provider has nothing.
-fn ask(library: &'static Library, provider: &str) -> Info {
+fn ask(library: &'static Library, provider: &str, is_for_devices: bool) -> Info {
     let mut found = Info(null_mut(), library);
     // SAFETY: with no original, it allocates an empty description with all its parts.
     let hints = Info(unsafe { (library.dupinfo)(null()) }, library);
@@ -106,13 +123,15 @@ fn ask(library: &'static Library, provider: &str) -> Info {
             hints.caps = FI_TAGGED | FI_SEND | FI_RECV | FI_REMOTE_COMM;
             hints.mode = FI_CONTEXT | FI_CONTEXT2;
             (*hints.ep_attr).r#type = FI_EP_RDM;
-            // A send that has completed must no longer depend on its endpoint.
-            (*hints.tx_attr).op_flags = FI_TRANSMIT_COMPLETE;
             (*hints.tx_attr).inject_size = GRANT_BYTES;
             let domain = &mut *hints.domain_attr;
             domain.threading = FI_THREAD_SAFE;
             domain.resource_mgmt = FI_RM_ENABLED;
             domain.mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+            if is_for_devices {
+                hints.caps |= DEVICE_CAPABILITIES;
+                domain.mr_mode |= FI_MR_HMEM;
+            }
             (*hints.fabric_attr).prov_name = libc::strdup(provider.as_ptr());
             (library.getinfo)(library.version, null(), null(), 0, hints, &mut found.0);
         }
@@ -125,14 +144,10 @@ impl Domain {
         let library = library()?;
         let mut refused = Vec::new();
         for provider in providers {
-            let list = ask(library, provider);
-            // SAFETY: the entries live as long as the list.
-            let offers = unsafe {
-                iter::successors(list.0.as_ref(), |info| info.next.as_ref()).filter_map(|info| Offer::read(info))
-            };
-            // The best come first. Each adapter's first offer of the best kind is kept.
+            let list = ask(library, provider, false);
+            // Each adapter's first offer of the best kind is kept.
             let mut allowed = Vec::<Offer>::new();
-            for offer in offers {
+            for offer in offers(&list) {
                 if filter.is_some_and(|filter| !filter.admits(&offer.adapter, Some(port_of(&offer.adapter)))) {
                     refused.extend((!refused.contains(&offer.adapter)).then_some(offer.adapter));
                 } else if allowed.iter().all(|kept| kept.kind == offer.kind && kept.adapter != offer.adapter) {
@@ -143,7 +158,9 @@ impl Domain {
                 allowed.sort_by(|first, second| first.adapter.cmp(&second.adapter));
                 let nearest = allowed.iter().position(|offer| Some(offer.adapter.as_str()) == nearest);
                 // SAFETY: the list is still there.
-                return unsafe { Self::accept(library, allowed.swap_remove(nearest.unwrap_or(turn % allowed.len()))) };
+                return unsafe {
+                    Self::accept(library, allowed.swap_remove(nearest.unwrap_or(turn % allowed.len())), None)
+                };
             }
         }
         Err(Error::Unavailable(if refused.is_empty() {
@@ -153,9 +170,21 @@ impl Domain {
         }))
     }
 
+    /// A second domain on the same adapter, which talks to the same peers. `None` if the provider offers none.
+    pub fn for_devices(&self, interface: DeviceInterface) -> Result<Option<Self>> {
+        let library = library()?;
+        let list = ask(library, &self.kind.provider, true);
+        let is_alike = |offer: &Offer| {
+            (&offer.adapter, &offer.kind, offer.limits.tag_mask) == (&self.adapter, &self.kind, self.limits.tag_mask)
+        };
+        let offer = offers(&list).find(is_alike);
+        // SAFETY: the list is still there.
+        offer.map(|offer| unsafe { Self::accept(library, offer, Some(interface)) }).transpose()
+    }
+
     /// # Safety
     /// The offer's list must still be there.
-    unsafe fn accept(library: &'static Library, offer: Offer) -> Result<Self> {
+    unsafe fn accept(library: &'static Library, offer: Offer, interface: Option<DeviceInterface>) -> Result<Self> {
         log::info!("libfabric: provider {} on {}", offer.kind.provider, offer.adapter);
         // SAFETY: the copy is checked, and the order of `Domain`'s fields closes the domain before the fabric.
         unsafe {
@@ -164,7 +193,8 @@ impl Domain {
             let fabric = Object::open("fi_fabric", |fabric| (library.fabric)(attributes, fabric, null_mut()))?;
             let open_domain = (*(*fabric.raw()).ops).domain;
             let domain = Object::open("fi_domain", |domain| open_domain(fabric.raw(), info.0, domain, null_mut()))?;
-            Ok(Self { domain, fabric, info, kind: offer.kind, limits: offer.limits, next_key: AtomicU64::new(1) })
+            let Offer { adapter, kind, limits, .. } = offer;
+            Ok(Self { domain, fabric, info, kind, limits, adapter, interface, next_key: AtomicU64::new(1) })
         }
     }
 }

@@ -13,6 +13,7 @@ use rustix::event::{PollFd, PollFlags};
 
 use super::abi::*;
 use super::alarm::Alarm;
+use super::device::DeviceInterface;
 use super::domain::Domain;
 use super::library::{check, failure};
 use super::memory::Buffer;
@@ -38,6 +39,8 @@ pub struct Occupant {
     pub statuses: [Status; OPERATIONS],
     /// Set while the pipe may be asleep.
     pub alarm: Option<Arc<Alarm>>,
+    /// The registration of its device memory.
+    pub region: Option<Object<fid_mr>>,
     /// The buffers of a dropped pipe, kept until the provider has done with them.
     pub left_behind: Option<Vec<Buffer>>,
 }
@@ -55,6 +58,7 @@ pub struct State {
     handle: Option<Object<fid_ep>>,
     pub seats: Vec<Option<Occupant>>,
     peers: HashMap<Vec<u8>, u64>,
+    binds_registrations: bool,
 }
 
 impl State {
@@ -69,6 +73,10 @@ impl State {
 
     /// The only way to make every provider give up an operation.
     pub fn close(&mut self) {
+        // Those that are bound to it would keep it open.
+        if self.binds_registrations {
+            self.seats.iter_mut().flatten().for_each(|occupant| occupant.region = None);
+        }
         self.handle = None;
         self.wake_all();
     }
@@ -121,6 +129,12 @@ impl Endpoint {
             let bind = (*(*handle.fid()).ops).bind;
             check("fi_ep_bind", bind(handle.fid(), addresses.fid(), 0))?;
             check("fi_ep_bind", bind(handle.fid(), queue.fid(), FI_SEND | FI_RECV))?;
+            if domain.interface == Some(DeviceInterface::Cuda) {
+                // A copy by the driver could wait for the kernel that waits for it.
+                let (set, no) = ((*(*handle.raw()).ops).setopt, std::ptr::from_ref(&false).cast());
+                let status = set(handle.fid(), FI_OPT_ENDPOINT, FI_OPT_CUDA_API_PERMITTED, no, size_of::<bool>());
+                check("FI_OPT_CUDA_API_PERMITTED", status)?;
+            }
             handle.control("fi_enable", FI_ENABLE, null_mut())?;
             let mut wait_file: c_int = -1;
             if wait_obj == FI_WAIT_FD {
@@ -130,8 +144,12 @@ impl Endpoint {
             check("fi_getname", ((*(*handle.raw()).cm).getname)(handle.fid(), address.as_mut_ptr(), &mut bytes))?;
             address.truncate(bytes);
             let contexts = (0..seats * OPERATIONS).map(|_| zeroed()).collect();
-            let state =
-                State { handle: Some(handle), seats: (0..seats).map(|_| None).collect(), peers: HashMap::new() };
+            let state = State {
+                handle: Some(handle),
+                seats: (0..seats).map(|_| None).collect(),
+                peers: HashMap::new(),
+                binds_registrations: domain.limits.binds_registrations,
+            };
             let wait_file = (wait_file >= 0).then_some(wait_file);
             Ok(Self {
                 state: Mutex::new(state),
@@ -146,9 +164,10 @@ impl Endpoint {
     }
 
     /// The provider's number for a peer's address.
-    pub fn resolve(&self, address: &[u8; MOST_ADDRESS_BYTES]) -> Result<u64> {
+    pub fn resolve(&self, address: &[u8]) -> Result<u64> {
         // The provider takes the length from the contents, so they are followed by zeros.
-        let padded = [address.as_slice(), &[0; MOST_ADDRESS_BYTES]].concat();
+        let mut padded = address.to_vec();
+        padded.resize(2 * MOST_ADDRESS_BYTES, 0);
         let mut state = self.state.lock();
         if let Some(&peer) = state.peers.get(&padded) {
             return Ok(peer);

@@ -19,7 +19,7 @@ pub fn greeting(seat: &Seat) -> Vec<u8> {
 
 /// The peer's number in the seat's endpoint, and its tag.
 pub fn read_greeting(seat: &Seat, greeting: &[u8]) -> Result<(u64, u64)> {
-    let parts = greeting.strip_prefix(MARK).and_then(|rest| rest.first_chunk().zip(rest.last_chunk()));
+    let parts = greeting.strip_prefix(MARK).and_then(|rest| rest.split_first_chunk());
     let (tag, address) = parts.ok_or_else(|| Error::invalid("no greeting for libfabric"))?;
     let tag = u64::from_le_bytes(*tag);
     if tag & (TAG_INDEX_MASK | !seat.endpoint.domain.limits.tag_mask) != 0 {

@@ -38,7 +38,7 @@ impl Registration {
         let (start, bytes, key) =
             (addresses.start as *const u8, addresses.len(), domain.next_key.fetch_add(1, Relaxed));
         // SAFETY: the domain is kept open, and the caller keeps the memory mapped.
-        let region = domain.limits.wants_registration.then(|| unsafe {
+        let region = (!domain.limits.binds_registrations).then(|| unsafe {
             let register = (*(*domain.domain.raw()).mr).reg;
             Object::open("fi_mr_reg", |region| {
                 register(domain.domain.fid(), start, bytes, access, 0, key, 0, region, null_mut())
@@ -65,8 +65,10 @@ impl Buffer {
     pub fn new(domain: &Arc<Domain>, bytes: usize) -> Result<Self> {
         let memory = MmapRaw::from(MmapMut::map_anon(bytes)?);
         let start = memory.as_ptr() as usize;
+        // A flush reads into it.
+        let access = FI_SEND | FI_RECV | if domain.interface.is_some() { FI_READ } else { 0 };
         // SAFETY: the order of the fields unmaps the memory last.
-        let registration = unsafe { Registration::new(domain, start..start + bytes, FI_SEND | FI_RECV) }?;
+        let registration = unsafe { Registration::new(domain, start..start + bytes, access) }?;
         Ok(Self { registration, memory })
     }
 

@@ -3,6 +3,7 @@
 mod abi;
 mod adapters;
 mod alarm;
+mod device;
 mod domain;
 mod endpoint;
 mod handshake;
@@ -23,6 +24,7 @@ use anyccl_net::Selection;
 use parking_lot::Mutex;
 
 pub use self::adapters::machine_has_rdma;
+pub use self::device::{DeviceEnd, DeviceFabric, DeviceInterface, DeviceSlots};
 use self::domain::Domain;
 pub use self::domain::FabricKind;
 use self::endpoint::Endpoint;
@@ -41,7 +43,11 @@ impl Fabric {
     /// Uses the first of the providers that has an adapter. Of its adapters it takes `nearest`, or else the one
     /// whose `turn` it is.
     pub fn open(providers: &[&str], filter: Option<&Selection>, nearest: Option<&str>, turn: usize) -> Result<Self> {
-        let domain = Arc::new(Domain::open(providers, filter, nearest, turn)?);
+        Self::on(Domain::open(providers, filter, nearest, turn)?)
+    }
+
+    fn on(domain: Domain) -> Result<Self> {
+        let domain = Arc::new(domain);
         Ok(Self { endpoint: Mutex::new(Endpoint::open(&domain)?), domain })
     }
 

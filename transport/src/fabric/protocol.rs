@@ -15,7 +15,7 @@ pub const WINDOW: usize = 8;
 /// The low bits of a tag name a receive. The others are random, and name the pipe.
 pub const TAG_INDEX_MASK: u64 = 0xf;
 pub const RECEIVES: usize = WINDOW + 2;
-pub const OPERATIONS: usize = RECEIVES + 2 * DEPTH;
+pub const OPERATIONS: usize = RECEIVES + 2 * DEPTH + 1;
 
 pub fn is_short(label: Label) -> bool {
     label.bytes as usize <= SHORT_BYTES
@@ -31,8 +31,13 @@ pub enum Operation {
     ReceiveHead(u64),
     ReceiveBody,
     ReceiveGrant,
+    /// With the data. Like a body, it completes only once it no longer depends on its endpoint.
     SendHead(u64),
+    /// The head of a long message, whose grant shows that it has arrived.
+    SendLabel(u64),
     SendBody(u64),
+    /// Reads back from the body that has just come into device memory.
+    Flush,
 }
 
 impl Operation {
@@ -42,8 +47,9 @@ impl Operation {
             Self::ReceiveHead(number) => number as usize % WINDOW,
             Self::ReceiveBody => WINDOW,
             Self::ReceiveGrant => WINDOW + 1,
-            Self::SendHead(number) => RECEIVES + number as usize % DEPTH,
+            Self::SendHead(number) | Self::SendLabel(number) => RECEIVES + number as usize % DEPTH,
             Self::SendBody(number) => RECEIVES + DEPTH + number as usize % DEPTH,
+            Self::Flush => OPERATIONS - 1,
         }
     }
 }

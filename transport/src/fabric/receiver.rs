@@ -1,7 +1,7 @@
 //! The receiving half of a pipe.
 
 use super::memory::Span;
-use super::protocol::Operation::{self, ReceiveBody, ReceiveHead};
+use super::protocol::Operation::{self, Flush, ReceiveBody, ReceiveHead};
 use super::protocol::{Grant, HEAD_BYTES, WINDOW, head_bytes, is_short};
 use super::seat::Seat;
 use crate::{Error, Label, Result};
@@ -17,6 +17,8 @@ pub struct Receiver {
     label: Option<Label>,
     /// Set once the receive for its body is posted.
     body: Option<Span>,
+    /// Set once that body is in device memory: whether its flush is posted.
+    flush: Option<bool>,
     /// The provider has refused an operation for now.
     pub must_retry: bool,
 }
@@ -57,16 +59,24 @@ impl Receiver {
         }
         let data = if is_short(label) {
             seat.slot(ReceiveHead(self.received), HEAD_BYTES).start.wrapping_add(Label::BYTES)
-        } else if let Some(body) = self.body {
-            match seat.complete(ReceiveBody)? {
-                None => return granting.map(|()| None),
-                Some(arrived) if arrived == bytes => body.start,
-                Some(_) => return Err(Error::invalid("less data than its label says")),
+        } else if let (Some(body), true) = (self.body, seat.has_device_memory()) {
+            if !self.take_device_body(seat, body)? {
+                return if self.flush.is_some() { Ok(None) } else { granting.map(|()| None) };
             }
+            into
+        } else if let Some(body) = self.body {
+            if !has_arrived(seat, body)? {
+                return granting.map(|()| None);
+            }
+            body.start
         } else {
             // SAFETY: the message fits, and the caller leaves its memory to the pipe until it has a label.
             unsafe {
-                let span = if lasts { seat.borrow(ReceiveBody, into, bytes) } else { seat.bounce_buffer(bytes) }?;
+                let span = if lasts || seat.has_device_memory() {
+                    seat.borrow(ReceiveBody, self.received, into, bytes)
+                } else {
+                    seat.bounce_buffer(bytes)
+                }?;
                 self.body = seat.post(ReceiveBody, span)?.then_some(span);
             }
             self.must_retry |= self.body.is_none();
@@ -76,8 +86,22 @@ impl Receiver {
             // SAFETY: the provider has done with the data, and the message fits.
             unsafe { into.copy_from_nonoverlapping(data, bytes) };
         }
-        (self.received, self.label, self.body) = (self.received + 1, None, None);
+        (self.received, self.label, self.body, self.flush) = (self.received + 1, None, None, None);
         Ok(Some(label))
+    }
+
+    /// The completion goes to host memory, and may overtake the writes to the device. A read through the same adapter
+    /// cannot, so once that has ended a running kernel sees them.
+    fn take_device_body(&mut self, seat: &mut Seat, body: Span) -> Result<bool> {
+        if self.flush.is_none() && has_arrived(seat, body)? {
+            self.flush = Some(false);
+        }
+        if self.flush == Some(false) {
+            // SAFETY: it is not posted, and it is for this body.
+            let is_posted = unsafe { seat.post(Flush, body) }?;
+            (self.flush, self.must_retry) = (Some(is_posted), self.must_retry || !is_posted);
+        }
+        Ok(self.flush == Some(true) && seat.complete(Flush)?.is_some())
     }
 
     fn take_head(&mut self, seat: &mut Seat) -> Result<Option<Label>> {
@@ -110,6 +134,17 @@ impl Receiver {
     }
 
     pub fn awaited(&self) -> Operation {
-        if self.body.is_some() { ReceiveBody } else { ReceiveHead(self.received) }
+        match (self.body, self.flush) {
+            (None, _) => ReceiveHead(self.received),
+            (_, None) => ReceiveBody,
+            _ => Flush,
+        }
+    }
+}
+
+fn has_arrived(seat: &mut Seat, body: Span) -> Result<bool> {
+    match seat.complete(ReceiveBody)? {
+        Some(bytes) if bytes != body.bytes => Err(Error::invalid("less data than its label says")),
+        arrived => Ok(arrived.is_some()),
     }
 }

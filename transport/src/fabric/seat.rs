@@ -8,8 +8,9 @@ use rustix::event::PollFd;
 
 use super::abi::*;
 use super::alarm::Alarm;
+use super::device::{DeviceSlots, Registered};
 use super::endpoint::{Endpoint, Occupant, State, Status};
-use super::library::failure;
+use super::library::{check, failure};
 use super::memory::{Buffer, Cache, Span};
 use super::protocol::{GRANT_BYTES, Grant, HEAD_BYTES, OPERATIONS, Operation, RECEIVES, TAG_INDEX_MASK};
 use crate::opening::random;
@@ -30,6 +31,8 @@ pub struct Seat {
     pub peer: (u64, u64),
     /// The slots for heads and grants, and then perhaps a bounce buffer.
     buffers: Vec<Buffer>,
+    /// Where the bodies are, if not in the caller's memory.
+    device: Option<Registered>,
     sending_cache: Cache,
     receiving_cache: Cache,
     /// The operations that were last posted with the caller's memory.
@@ -53,19 +56,43 @@ impl Seat {
         let (Ok(_), Some(index)) = (state.handle(), state.seats.iter().position(Option::is_none)) else {
             return Ok(None);
         };
-        state.seats[index] = Some(Occupant { statuses: [Status::Idle; OPERATIONS], alarm: None, left_behind: None });
+        state.seats[index] =
+            Some(Occupant { statuses: [Status::Idle; OPERATIONS], alarm: None, region: None, left_behind: None });
         Ok(Some(Self {
             endpoint: endpoint.clone(),
             index,
             tag,
             peer: (FI_ADDR_UNSPEC, 0),
             buffers: vec![slots],
+            device: None,
             sending_cache: Cache::new(FI_SEND),
             receiving_cache: Cache::new(FI_RECV),
             borrows: [false; OPERATIONS],
             idle_since: None,
             alarm: Arc::new(alarm),
         }))
+    }
+
+    /// # Safety
+    /// The slots must stay allocated while the seat lives.
+    pub unsafe fn keep_bodies_in(&mut self, slots: DeviceSlots) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        let (registered, region) = unsafe { Registered::new(&self.endpoint, slots) }?;
+        let mut state = self.endpoint.state.lock();
+        if self.endpoint.domain.limits.binds_registrations {
+            // SAFETY: both are open, and the endpoint closes the region before itself.
+            unsafe {
+                check("fi_mr_bind", ((*(*region.fid()).ops).bind)(region.fid(), state.handle()?.cast(), 0))?;
+                region.control("fi_mr_enable", FI_ENABLE, std::ptr::null_mut())?;
+            }
+        }
+        self.device = Some(registered.named_by(&region));
+        state.occupant(self.index).region = Some(region);
+        Ok(())
+    }
+
+    pub fn has_device_memory(&self) -> bool {
+        self.device.is_some()
     }
 
     /// The start of the memory for a head or a grant.
@@ -82,14 +109,18 @@ impl Seat {
         Ok(self.buffers[1].span(0, bytes).expect("the buffer is long enough"))
     }
 
-    /// Registers the caller's memory for an operation.
+    /// The memory for the body of message `number`: its slot on the device, or else the caller's, which is registered.
     ///
     /// # Safety
-    /// Its pages must stay mapped while the seat lives.
-    pub unsafe fn borrow(&mut self, operation: Operation, start: *mut u8, bytes: usize) -> Result<Span> {
-        let cache = if operation.index() < RECEIVES { &mut self.receiving_cache } else { &mut self.sending_cache };
-        // SAFETY: passed on from the caller.
-        let span = unsafe { cache.span(&self.endpoint.domain, start, bytes) }?;
+    /// Without device memory, the pages of these bytes must stay mapped while the seat lives.
+    pub unsafe fn borrow(&mut self, operation: Operation, number: u64, start: *mut u8, bytes: usize) -> Result<Span> {
+        let is_inbound = operation.index() < RECEIVES;
+        let cache = if is_inbound { &mut self.receiving_cache } else { &mut self.sending_cache };
+        let span = match &self.device {
+            Some(device) => device.span(is_inbound, number, bytes)?,
+            // SAFETY: passed on from the caller.
+            None => unsafe { cache.span(&self.endpoint.domain, start, bytes) }?,
+        };
         self.borrows[operation.index()] = true;
         Ok(span)
     }
@@ -102,7 +133,7 @@ impl Seat {
     /// False if it must be tried again later.
     ///
     /// # Safety
-    /// The operation must not be posted already. The span must be from this seat, and be left to the provider until
+    /// The operation must not be posted already, and a flush takes the body that it is for. The span must be from this seat, and be left to the provider until
     /// the operation completes or the seat is dropped.
     pub unsafe fn post(&mut self, operation: Operation, Span { start, bytes, descriptor }: Span) -> Result<bool> {
         let mut state = self.endpoint.state.lock();
@@ -110,10 +141,32 @@ impl Seat {
         // SAFETY: the endpoint is open, and the caller vouches for the memory and the context.
         let status = unsafe {
             let calls = &*(*handle).tagged;
-            let send = |to| (calls.send)(handle, start, bytes, descriptor, self.peer.0, self.peer_tag(to), context);
+            let send = |to, flags| {
+                let (range, mut descriptor) = (libc::iovec { iov_base: start.cast(), iov_len: bytes }, descriptor);
+                let (msg_iov, desc, addr, tag) =
+                    (&raw const range, &raw mut descriptor, self.peer.0, self.peer_tag(to));
+                let message = fi_msg_tagged { msg_iov, desc, iov_count: 1, addr, tag, ignore: 0, context, data: 0 };
+                (calls.sendmsg)(handle, &message, FI_COMPLETION | flags)
+            };
             match operation {
-                Operation::SendHead(number) => send(Operation::ReceiveHead(number)),
-                Operation::SendBody(_) => send(Operation::ReceiveBody),
+                Operation::SendHead(number) => send(Operation::ReceiveHead(number), FI_TRANSMIT_COMPLETE),
+                Operation::SendLabel(number) => send(Operation::ReceiveHead(number), 0),
+                Operation::SendBody(_) => send(Operation::ReceiveBody, FI_TRANSMIT_COMPLETE),
+                Operation::Flush => {
+                    let device = self.device.as_ref().expect("only device memory is flushed");
+                    let (from, to) = (device.name_of(start.addr() + bytes - 1), self.slot(Operation::ReceiveBody, 1));
+                    self.borrows[operation.index()] = true;
+                    ((*(*handle).rma).read)(
+                        handle,
+                        to.start,
+                        1,
+                        to.descriptor,
+                        device.own_address,
+                        from,
+                        device.key,
+                        context,
+                    )
+                }
                 _ => {
                     let tag = self.tag | operation.index() as u64;
                     (calls.recv)(handle, start, bytes, descriptor, FI_ADDR_UNSPEC, tag, 0, context)
@@ -218,6 +271,7 @@ impl Drop for Seat {
                 state.close();
             }
         }
+        state.occupant(self.index).region = None;
         self.sending_cache.clear();
         self.receiving_cache.clear();
         state.occupant(self.index).left_behind = Some(std::mem::take(&mut self.buffers));

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::protocol::Operation::{self, ReceiveGrant, SendBody, SendHead};
+use super::protocol::Operation::{self, ReceiveGrant, SendBody, SendHead, SendLabel};
 use super::protocol::{GRANT_BYTES, Grant, head_bytes, is_short};
 use super::seat::Seat;
 use crate::{DEPTH, Error, Label, Result};
@@ -62,11 +62,13 @@ impl Sender {
                 }
             }
             let (part, operation, span) = if message.head == Part::Waiting && self.grant.allows_head(number) {
-                (&mut message.head, SendHead(number), seat.slot(SendHead(number), head_bytes(message.label)))
+                let head = if is_short(message.label) { SendHead(number) } else { SendLabel(number) };
+                (&mut message.head, head, seat.slot(head, head_bytes(message.label)))
             } else if message.body == Part::Waiting && self.grant.allows_body(number) {
                 // SAFETY: promised to `start`.
-                let span =
-                    unsafe { seat.borrow(SendBody(number), message.data.cast_mut(), message.label.bytes as usize) };
+                let span = unsafe {
+                    seat.borrow(SendBody(number), number, message.data.cast_mut(), message.label.bytes as usize)
+                };
                 (&mut message.body, SendBody(number), span?)
             } else {
                 continue;

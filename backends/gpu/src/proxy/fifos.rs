@@ -3,14 +3,32 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use anyccl_kernels::abi::{FarLink, Room, SLOTS};
+use anyccl_kernels::abi::{FAR_SHORT_BYTES, FarLink, Room, SLOTS};
 use anyccl_transport::Label;
 
+use crate::driver::Address;
 use crate::pool::Lot;
+
+/// A link's inbound slots, each followed by its outbound ones.
+pub struct Slots {
+    pub pinned: Lot,
+    /// Those for long messages, if they are in device memory.
+    pub long: Option<Address>,
+    /// The longest message.
+    pub bytes: usize,
+}
+
+impl Slots {
+    /// Of one pinned slot.
+    pub fn pinned_bytes(long: Option<Address>, bytes: usize) -> usize {
+        if long.is_some() { FAR_SHORT_BYTES } else { bytes }
+    }
+}
 
 pub struct Fifos {
     head: *mut FarLink,
-    slots: Lot,
+    pinned: Lot,
+    pinned_bytes: usize,
     pub slot_bytes: usize,
 }
 
@@ -33,20 +51,23 @@ impl Fifos {
     ///
     /// # Safety
     /// `head` and `slots` must be zeroed, aligned room for a link, which no kernel uses yet and which outlives the result.
-    pub unsafe fn new(head: *mut FarLink, peer: usize, slots: Lot, slot_bytes: usize, count: u32) -> Self {
-        let (rooms, rank) = ([Room { address: slots.address, slot_bytes: slot_bytes as u64 }; 2], peer as u32);
+    pub unsafe fn new(head: *mut FarLink, peer: usize, slots: Slots, count: u32) -> Self {
+        let (Slots { pinned, long, bytes: slot_bytes }, rank) = (slots, peer as u32);
+        let pinned_bytes = Slots::pinned_bytes(long, slot_bytes);
+        let rooms = [(pinned.address, pinned_bytes), (long.unwrap_or(pinned.address), slot_bytes)];
+        let rooms = rooms.map(|(address, bytes)| Room { address, slot_bytes: bytes as u64 });
         let (credit, sent, received, wanted, released) = (count, count, count, count, count);
         // SAFETY: promised by the caller.
         unsafe { head.write(FarLink { rooms, rank, credit, sent, received, wanted, released, ..head.read() }) };
-        Self { head, slots, slot_bytes }
+        Self { head, pinned, pinned_bytes, slot_bytes }
     }
 
     pub fn slot_in(&self, message: u32) -> *mut u8 {
-        self.slots.pointer.wrapping_add(place(message) * self.slot_bytes)
+        self.pinned.pointer.wrapping_add(place(message) * self.pinned_bytes)
     }
 
     pub fn slot_out(&self, message: u32) -> *const u8 {
-        self.slot_in(message).wrapping_add(SLOTS * self.slot_bytes)
+        self.slot_in(message).wrapping_add(SLOTS * self.pinned_bytes)
     }
 
     /// The label of an outbound message, if a kernel has posted it.

@@ -70,7 +70,7 @@ impl Link {
         while let Some(label) = self.fifos.posted(self.started.wrapping_add(1)) {
             self.started = self.started.wrapping_add(1);
             assert!(label.bytes as usize <= self.fifos.slot_bytes, "a kernel's messages fit its slots");
-            // SAFETY: the slot holds that much, outlives the pipe, and is not written until it is released.
+            // SAFETY: the slot holds all that the pipe takes from it, outlives the pipe, and is not written until it is released.
             unsafe { self.pipe.send(label, self.fifos.slot_out(self.started)) }?;
         }
         if self.is_sending() {
@@ -90,7 +90,7 @@ impl Link {
         self.reads_ahead |= std::mem::replace(&mut self.wanted, self.fifos.wanted()) != self.wanted;
         while self.is_receiving() {
             let message = self.received.wrapping_add(1);
-            // SAFETY: the slot is that long, outlives the pipe, and is not read until it is posted.
+            // SAFETY: the slot holds all that the pipe puts there, outlives it, and is not read until it is posted.
             match unsafe { self.pipe.receive(self.fifos.slot_in(message), self.fifos.slot_bytes, true) } {
                 Ok(Some(label)) => {
                     self.fifos.post(message, label);

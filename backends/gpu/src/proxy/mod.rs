@@ -15,7 +15,7 @@ use std::thread::{self, JoinHandle};
 pub use announcer::{Announcement, Announcer};
 use anyccl_core::{Error, Peers, Result};
 pub use bell::Bell;
-pub use fifos::Fifos;
+pub use fifos::{Fifos, Slots};
 pub use link::Link;
 use worker::{Request, Worker};
 

@@ -62,8 +62,9 @@ macro_rules! function_types {
 function_types!(A B C D E F G H I);
 
 fn compiler_complaints(statements: &str) -> String {
-    let headers =
-        ["fabric", "fi_cm", "fi_errno", "fi_tagged"].map(|name| format!("#include <rdma/{name}.h>\n")).concat();
+    let headers = ["fabric", "fi_cm", "fi_errno", "fi_rma", "fi_tagged"]
+        .map(|name| format!("#include <rdma/{name}.h>\n"))
+        .concat();
     let mut compiler = Command::new("cc")
         .args(["-fsyntax-only", "-Wcast-function-type", "-xc", "-"])
         .stdin(Stdio::piped())

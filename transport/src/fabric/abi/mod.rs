@@ -42,10 +42,16 @@ macro_rules! structures {
 }
 
 constants! {
+    FI_RMA: u64 = 1 << 2;
     FI_TAGGED: u64 = 1 << 3;
+    FI_READ: u64 = 1 << 8;
     FI_RECV: u64 = 1 << 10;
     FI_SEND: u64 = 1 << 11;
+    FI_REMOTE_READ: u64 = 1 << 12;
+    FI_COMPLETION: u64 = 1 << 24;
     FI_TRANSMIT_COMPLETE: u64 = 1 << 27;
+    FI_HMEM: u64 = 1 << 47;
+    FI_LOCAL_COMM: u64 = 1 << 51;
     FI_REMOTE_COMM: u64 = 1 << 52;
     FI_CONTEXT2: u64 = 1 << 52;
     FI_CONTEXT: u64 = 1 << 59;
@@ -55,6 +61,11 @@ constants! {
     FI_MR_ALLOCATED: c_int = 1 << 5;
     FI_MR_PROV_KEY: c_int = 1 << 6;
     FI_MR_ENDPOINT: c_int = 1 << 9;
+    FI_MR_HMEM: c_int = 1 << 10;
+    FI_HMEM_CUDA: c_int = 1;
+    FI_HMEM_ROCR: c_int = 2;
+    FI_OPT_ENDPOINT: c_int = 0;
+    FI_OPT_XPU_TRIGGER: c_int = 9;
     FI_EP_RDM: c_int = 3;
     FI_THREAD_SAFE: c_int = 1;
     FI_RM_ENABLED: c_int = 2;
@@ -66,6 +77,9 @@ constants! {
     FI_EAGAIN: c_int = libc::EAGAIN;
     FI_EAVAIL: c_int = 259;
 }
+
+/// From libfabric 1.18, which is newer than the headers that the test may find.
+pub const FI_OPT_CUDA_API_PERMITTED: c_int = FI_OPT_XPU_TRIGGER + 1;
 
 pub type fi_version = unsafe extern "C" fn() -> u32;
 pub type fi_getinfo =
@@ -107,6 +121,14 @@ structures! {
     Start fi_cq_err_entry {
         op_context: Pointer, flags: u64, len: usize, buf: Pointer, data: u64, tag: u64, olen: usize, err: c_int,
     }
+    Start fi_mr_attr {
+        mr_iov: *const libc::iovec, iov_count: usize, access: u64, offset: u64, requested_key: u64, context: Pointer,
+        auth_key_size: usize, auth_key: Pointer, iface: c_int, device: u64,
+    }
+    Whole fi_msg_tagged {
+        msg_iov: *const libc::iovec, desc: *mut Pointer, iov_count: usize, addr: u64, tag: u64, ignore: u64,
+        context: Pointer, data: u64,
+    }
     Whole fi_context2 { internal: [Pointer; 8] }
 
     Whole fid { fclass: usize, context: Pointer, ops: *const fi_ops }
@@ -114,9 +136,10 @@ structures! {
     Start fid_domain { fid: fid, ops: *const fi_ops_domain, mr: *const fi_ops_mr }
     Start fid_av { fid: fid, ops: *const fi_ops_av }
     Start fid_cq { fid: fid, ops: *const fi_ops_cq }
-    Start fid_mr { fid: fid, mem_desc: Pointer }
+    Start fid_mr { fid: fid, mem_desc: Pointer, key: u64 }
     Start fid_ep {
-        fid: fid, ops: *const fi_ops_ep, cm: *const fi_ops_cm, msg: Pointer, rma: Pointer, tagged: *const fi_ops_tagged,
+        fid: fid, ops: *const fi_ops_ep, cm: *const fi_ops_cm, msg: Pointer, rma: *const fi_ops_rma,
+        tagged: *const fi_ops_tagged,
     }
 
     Start fi_ops {
@@ -140,6 +163,8 @@ structures! {
     Start fi_ops_mr {
         size: usize,
         reg: unsafe extern "C" fn(*mut fid, *const u8, usize, u64, u64, u64, u64, *mut *mut fid_mr, Pointer) -> c_int,
+        regv: Pointer,
+        regattr: unsafe extern "C" fn(*mut fid, *const fi_mr_attr, u64, *mut *mut fid_mr) -> c_int,
     }
     Start fi_ops_av {
         size: usize,
@@ -151,7 +176,16 @@ structures! {
         readfrom: Pointer,
         readerr: unsafe extern "C" fn(*mut fid_cq, *mut fi_cq_err_entry, u64) -> isize,
     }
-    Start fi_ops_ep { size: usize, cancel: unsafe extern "C" fn(*mut fid, Pointer) -> isize }
+    Start fi_ops_ep {
+        size: usize,
+        cancel: unsafe extern "C" fn(*mut fid, Pointer) -> isize,
+        getopt: Pointer,
+        setopt: unsafe extern "C" fn(*mut fid, c_int, c_int, *const c_void, usize) -> c_int,
+    }
+    Start fi_ops_rma {
+        size: usize,
+        read: unsafe extern "C" fn(*mut fid_ep, *mut u8, usize, Pointer, u64, u64, u64, Pointer) -> isize,
+    }
     Start fi_ops_cm {
         size: usize, setname: Pointer,
         getname: unsafe extern "C" fn(*mut fid, *mut u8, *mut usize) -> c_int,
@@ -160,8 +194,8 @@ structures! {
         size: usize,
         recv: unsafe extern "C" fn(*mut fid_ep, *mut u8, usize, Pointer, u64, u64, u64, Pointer) -> isize,
         recvv: Pointer, recvmsg: Pointer,
-        send: unsafe extern "C" fn(*mut fid_ep, *const u8, usize, Pointer, u64, u64, Pointer) -> isize,
-        sendv: Pointer, sendmsg: Pointer,
+        send: Pointer, sendv: Pointer,
+        sendmsg: unsafe extern "C" fn(*mut fid_ep, *const fi_msg_tagged, u64) -> isize,
         inject: unsafe extern "C" fn(*mut fid_ep, *const u8, usize, u64, u64) -> isize,
     }
 }
