@@ -132,7 +132,7 @@ impl Request<'_> {
                 if blocks.input < blocks.output { (count, own, start) } else { (count, start, own) }
             }
         };
-        Ok(Call { shape: Shape { count, ..self.shape }, input, output, factor })
+        Ok(Call { shape: Shape { count, ..self.shape }, input, output, factor, plan: None })
     }
 
     #[inline(never)]

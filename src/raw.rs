@@ -69,9 +69,9 @@ pub fn uneven_calls(
     let with_peer = move |(peer, ((input, sent), (output, received)))| {
         let part = |collective, count| Shape { collective, count, root: peer, ..shape };
         if shape.collective == Collective::ReduceScatter {
-            return [Some(Call { shape: part(Collective::Reduce, sent), input, output, factor }), None];
+            return [Some(Call { shape: part(Collective::Reduce, sent), input, output, factor, plan: None }), None];
         }
-        let send = Call { shape: part(Collective::Send, sent), input, output: 0, factor };
+        let send = Call { shape: part(Collective::Send, sent), input, output: 0, factor, plan: None };
         [Some(send), Some(Call::new(part(Collective::Recv, received), 0, output))]
     };
     blocks.enumerate().flat_map(with_peer).flatten()

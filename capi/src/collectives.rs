@@ -47,7 +47,7 @@ impl Arguments {
         let (data_type, root) = (live.types.get(self.data_type)?, natural(self.root, "the root or peer")?);
         let (op, factor) = operations::look_up(self.op, data_type, self.comm)?;
         let shape = Shape { collective: self.collective, count: self.count, data_type, op, root };
-        Ok(Call { shape, input: self.input, output: self.output, factor })
+        Ok(Call { shape, input: self.input, output: self.output, factor, plan: None })
     }
 
     #[inline(always)]

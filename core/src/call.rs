@@ -1,5 +1,6 @@
 use std::ops::Range;
 
+use crate::algorithms::imported::PlanId;
 use crate::{DataType, Error, Op, Result, Scalar};
 
 /// Sizes are in blocks of [`Shape::count`] elements.
@@ -208,12 +209,14 @@ pub struct Call {
     /// Makes a sum pre-multiplied: this rank's input is multiplied by it, and rounded, first. All ranks or none give
     /// one, and each may give another.
     pub factor: Option<Scalar>,
+    /// Runs this imported plan, whatever its size range. All ranks or none name one, and theirs must do the same.
+    pub plan: Option<PlanId>,
 }
 
 impl Call {
     #[inline]
     pub const fn new(shape: Shape, input: usize, output: usize) -> Self {
-        Self { shape, input, output, factor: None }
+        Self { shape, input, output, factor: None, plan: None }
     }
 }
 

@@ -1,3 +1,4 @@
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -99,6 +100,9 @@ pub struct Config {
     /// `ANYCCL_REPRODUCIBLE`: reduce only with [reproducible](Algorithm::is_reproducible) algorithms, whatever else
     /// is asked for.
     pub reproducible: bool,
+    /// `ANYCCL_PLANS`: a folder of plans that serve the calls within their size ranges. Ranks may name different
+    /// folders, which must hold the same plans.
+    pub plans: Option<PathBuf>,
     /// Whether ranks work straight in each other's buffers where all can reach them. Chosen by size unless set.
     pub zero_copy: Option<bool>,
     /// `NCCL_P2P_DISABLE`: GPU ranks go through pinned host memory.
@@ -129,6 +133,7 @@ impl Default for Config {
             algorithms: Allowed::default(),
             protocols: Allowed::default(),
             reproducible: false,
+            plans: None,
             zero_copy: None,
             p2p_disabled: false,
             fifo_bytes: None,
@@ -157,7 +162,7 @@ impl Config {
 
     pub(crate) fn agrees_with(&self, other: &Self) -> bool {
         let Self { init_timeout, heartbeat_timeout, call_timeout, late_warning, .. } = *self;
-        let network = self.network.clone();
-        *self == Self { init_timeout, heartbeat_timeout, call_timeout, late_warning, network, ..other.clone() }
+        let (network, plans) = (self.network.clone(), self.plans.clone());
+        *self == Self { init_timeout, heartbeat_timeout, call_timeout, late_warning, network, plans, ..other.clone() }
     }
 }

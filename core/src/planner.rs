@@ -1,12 +1,15 @@
 //! From a call's shape to a loaded program and its binding, without repeating work.
 
+mod imports;
+
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
+use crate::algorithms::imported::PlanId;
 use crate::algorithms::{self, Choice};
 use crate::call::invalid;
 use crate::device::{Executor, Task, Track};
-use crate::schedule::Binding;
+use crate::schedule::{Binding, Plan};
 use crate::{Call, Collective, Config, DataType, Footprint, Islands, Op, Reduction, Result, Shape, Tuning};
 
 #[derive(Clone, Copy)]
@@ -18,10 +21,18 @@ struct Loaded {
     direct_chunks: Option<usize>,
 }
 
+impl Loaded {
+    fn new(program: usize, variants: usize, Plan { staged, direct }: &Plan) -> Self {
+        let direct_chunks = direct.as_ref().map(|direct| direct.chunks);
+        Self { program, variants, lanes: staged.lanes.len(), staged_chunks: staged.chunks, direct_chunks }
+    }
+}
+
 #[derive(Clone, Copy)]
 struct Recent {
     count: usize,
     kinds: u64,
+    plan: Option<PlanId>,
     task: Task,
 }
 
@@ -33,6 +44,7 @@ pub struct Planner {
     config: Config,
     tuning: Tuning,
     loaded: HashMap<Choice, Loaded>,
+    pub imports: imports::Imports,
     /// The program of [`Communicator::accumulate`](crate::Communicator::accumulate).
     pub accumulation: Option<usize>,
     /// Applications repeat a few shapes, and finding one here costs a few nanoseconds.
@@ -52,6 +64,9 @@ pub fn footprint(call: &Call, rank: usize, ranks: usize) -> Result<Footprint> {
         return Err(invalid(format_args!("{collective} has no root")));
     }
     let footprint = call.shape.footprint(rank, ranks)?;
+    if let Some(id) = call.plan {
+        return id.recipe()?.terms().footprint(&call.shape, call.factor.is_some(), rank, ranks);
+    }
     // A group joins a send to oneself with its receive.
     let is_to_self = collective == Collective::Send && root == rank;
     Ok(if is_to_self { Footprint { output: footprint.input, ..footprint } } else { footprint })
@@ -65,6 +80,7 @@ impl Planner {
             config,
             tuning,
             loaded: HashMap::new(),
+            imports: Default::default(),
             accumulation: None,
             recent: Box::new([None; 1 << RECENT_BITS]),
         }
@@ -72,11 +88,12 @@ impl Planner {
 
     #[inline(always)]
     pub fn task(&mut self, call: &Call, executor: &mut impl Executor) -> Result<&Task> {
-        let (count, kinds) = (call.shape.count, call.shape.kinds(call.factor.is_some()));
+        let (count, kinds, plan) = (call.shape.count, call.shape.kinds(call.factor.is_some()), call.plan);
         let hash = (count as u64 ^ kinds.rotate_left(24)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let slot = (hash >> (64 - RECENT_BITS)) as usize;
-        if !matches!(&self.recent[slot], Some(recent) if recent.count == count && recent.kinds == kinds) {
-            self.recent[slot] = Some(Recent { count, kinds, task: self.new_task(call, executor)? });
+        if !matches!(&self.recent[slot], Some(recent) if (recent.count, recent.kinds, recent.plan) == (count, kinds, plan))
+        {
+            self.recent[slot] = Some(Recent { count, kinds, plan, task: self.new_task(call, executor)? });
         }
         Ok(&self.recent[slot].as_ref().expect("it has just been filled").task)
     }
@@ -86,7 +103,8 @@ impl Planner {
         let footprint = footprint(call, self.rank, self.islands.ranks())?;
         let (shape @ Shape { collective, data_type, .. }, has_factor) = (call.shape, call.factor.is_some());
         let choice = self.tuning.choose(&self.config, &shape, has_factor, &self.islands);
-        let loaded = self.load(choice, executor)?;
+        let import = self.import(call, &choice, executor)?;
+        let loaded = import.map_or_else(|| self.load(choice, executor), |(loaded, _)| Ok(loaded))?;
 
         let block = shape.block_bytes();
         let bytes = if collective.has_block_per_rank() { block * self.islands.ranks() } else { block };
@@ -94,6 +112,7 @@ impl Planner {
         // Replicas have equal shares, so the links are loaded evenly only if all variants have as many.
         let replicas = if replicas > loaded.variants { replicas - replicas % loaded.variants } else { replicas };
         let bind = |chunks| match collective.has_block_per_rank() {
+            _ if import.is_some() => Binding::of_chunk(bytes / chunks, replicas),
             true => Binding::of_chunk(block, replicas),
             false => Binding::of_whole(block, chunks, replicas),
         };
@@ -105,7 +124,7 @@ impl Planner {
                 Collective::Recv => Track::Recv(shape.root),
                 _ => Track::Collectives,
             },
-            fingerprint: shape.fingerprint(has_factor),
+            fingerprint: shape.fingerprint(has_factor) ^ import.map_or(0, |(_, digest)| digest as u32),
             program: loaded.program,
             replicas,
             bytes,
@@ -140,13 +159,7 @@ impl Planner {
                         algorithms::variants(choice, self.rank, &self.islands).take(variants),
                     ))?,
                 };
-                *entry.insert(Loaded {
-                    program,
-                    variants,
-                    lanes: plan.staged.lanes.len(),
-                    staged_chunks: plan.staged.chunks,
-                    direct_chunks: plan.direct.map(|direct| direct.chunks),
-                })
+                *entry.insert(Loaded::new(program, variants, &plan))
             }
         })
     }

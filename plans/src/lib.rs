@@ -6,12 +6,17 @@
 
 mod check;
 pub mod dataflow;
+mod folder;
 mod import;
 pub mod limits;
 mod lower;
+mod plan;
 pub mod program;
 
+pub use anyccl_core::algorithms::imported::{PlanId, Terms, Variant};
 pub use check::{Blocked, Defect, Flaw, Note, Proof};
+pub use folder::load_folder;
 pub use import::Malformed;
-pub use lower::{Variant, lower};
+pub use lower::lower;
+pub use plan::{Error, Plan};
 pub use program::{Format, Program, Purpose};

@@ -18,3 +18,5 @@ pub const UNIT_BYTES: usize = 1 << 30;
 pub const GROUP_SLICES: usize = 1 << 24;
 /// The reads, writes and waits in one symbolic run, and the values that it leaves.
 pub const ACCESSES: usize = 1 << 23;
+/// Of all pipelines together, in one symbolic run.
+pub const ITERATIONS: usize = 1 << 20;

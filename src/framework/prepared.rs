@@ -185,7 +185,7 @@ impl Prepared {
                 }
                 bits => bits,
             });
-            calls.push(Call { shape: call.shape, input: input.address(), output: output.address(), factor });
+            calls.push(Call { factor, ..Call::new(call.shape, input.address(), output.address()) });
             copies.push((input, output));
         }
         // SAFETY: the copies outlive it.

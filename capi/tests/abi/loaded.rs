@@ -102,7 +102,7 @@ impl<'a> Comm<'a> {
         made.and(call!(self.library, ncclGroupEnd()))
     }
 
-    fn make(&self, &Call { shape, input, output, factor }: &Call, stream: usize) -> Result<()> {
+    fn make(&self, &Call { shape, input, output, factor, .. }: &Call, stream: usize) -> Result<()> {
         let (library, comm, count, root) = (self.library, self.handle, shape.count, shape.root as c_int);
         let (data_type, mut op) = (number_in(&TYPES, shape.data_type), number_in(&OPERATIONS, shape.op));
         if let Some(factor) = &factor {

@@ -43,7 +43,7 @@ pub fn calls(trial: &Trial, rank: usize, ranks: usize, addresses: Addresses) -> 
         }
         _ => {
             let root = if collective.has_root() { trial.root % ranks } else { 0 };
-            vec![Call { shape: shape(collective.raw(), root), input, output, factor }]
+            vec![Call { shape: shape(collective.raw(), root), input, output, factor, plan: None }]
         }
     }
 }

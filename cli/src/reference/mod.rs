@@ -82,6 +82,7 @@ impl Rounding {
         let unasked = if *is_one_island { Self::Once } else { Self::Either };
         match forced(config.algorithms) {
             _ if config.reproducible => Self::Once,
+            _ if config.plans.is_some() => Self::Either,
             _ if config.algorithms == Allowed::default() => unasked,
             Some(algorithm) if !collective.has(algorithm) => unasked,
             Some(Algorithm::OneShot | Algorithm::TwoShot) => Self::Once,

@@ -5,6 +5,7 @@ mod channels;
 mod direct;
 mod halving;
 mod hierarchy;
+pub mod imported;
 mod island_order;
 mod mesh;
 mod ring;

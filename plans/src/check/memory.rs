@@ -75,7 +75,7 @@ impl Memory {
         let (start, stride) = match buffer {
             Buffer::Input => (self.starts[rank][0], None),
             Buffer::Output => (self.starts[rank][1], None),
-            Buffer::Scratch => (2 * REGION_BYTES, self.scenario.slot_bytes),
+            Buffer::Scratch => (2 * REGION_BYTES, self.scenario.slot.map(|slot| slot.bytes)),
             Buffer::Packets => (3 * REGION_BYTES, None),
         };
         let advance = stride.map_or(advance, |slot| advance % slot);

@@ -21,7 +21,7 @@ use num_integer::Integer;
 pub use flaw::{Blocked, Defect, Flaw};
 
 use crate::dataflow::Dataflow;
-use crate::program::{Format, Program, Purpose};
+use crate::program::{Buffer, Format, Operand, Program, Purpose};
 use layout::Layout;
 use results::Results;
 use run::Run;
@@ -96,10 +96,10 @@ impl Program {
     fn proof(&self, run: &Run<'_>, layout: &Layout, results: Results) -> Result<Proof, Box<Flaw>> {
         let (dataflow, cuts) = extract::dataflow(run, layout, &results)?;
         let is_all_reduce = self.purpose == Purpose::Collective(Collective::AllReduce);
-        let uses_spare_output = self.folds().any(|(_, fold)| {
-            let is_beyond = |it: crate::program::Operand| it.index + fold.chunks > layout.footprints[it.rank].output;
-            fold.operands().any(|it| it.buffer == crate::program::Buffer::Output && is_beyond(it))
-        });
+        let is_spare =
+            |it: Operand, chunks| it.buffer == Buffer::Output && it.index + chunks > self.ranks[it.rank].output_chunks;
+        let uses_spare_output = self.scratch_follows_output
+            && self.folds().any(|(_, fold)| fold.operands().any(|it| is_spare(it, fold.chunks)));
         let notes = [
             (self.purpose == Purpose::Custom).then_some(Note::HasNoPurpose),
             (is_all_reduce && !results.bits_agree(run)).then_some(Note::BitsDiffer),

@@ -7,6 +7,7 @@ mod storage;
 mod uses;
 
 use anyccl_core::algorithms::Scaling;
+use anyccl_core::algorithms::imported::Variant;
 use anyccl_core::schedule::{Lane, Plan, Schedule};
 use anyccl_core::verifier::{self, Claim, Flaw};
 use anyccl_core::{Collective, Protocol};
@@ -18,16 +19,6 @@ use uses::{Reach, Uses};
 
 /// The messages that a FIFO holds on the backend with the least room, and on that with the most.
 const ROOMS: [usize; 2] = [2, 8];
-
-/// How a communicator wants a plan lowered.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Variant {
-    pub protocol: Protocol,
-    pub scaling: Scaling,
-    /// Whether to add a schedule that works in the peers' buffers, if there is a sound one.
-    pub direct: bool,
-    pub most_lanes: usize,
-}
 
 /// The plans are in rank order. Those of a known collective have passed the verifier.
 pub fn lower(purpose: Purpose, proof: &Proof, variant: Variant) -> Result<Vec<Plan>, Box<Flaw>> {
@@ -46,7 +37,6 @@ pub fn lower(purpose: Purpose, proof: &Proof, variant: Variant) -> Result<Vec<Pl
 
     // Only its owner knows what to multiply an input by.
     if variant.direct && claim.is_some() && variant.scaling != Scaling::Inputs {
-        let variant = Variant { most_lanes: 1, ..variant };
         let staged = lower(Reach::Fifos, variant);
         // In place, a rank may overwrite what a peer has yet to read. The verifier tells.
         for reach in [Reach::ReadsAndWrites, Reach::Writes] {

@@ -1,2 +1,6 @@
+mod checking;
 mod corpus;
+mod files;
+mod lowering;
+mod samples;
 mod support;

@@ -20,7 +20,14 @@ pub fn lowered((program, proof): &(Program, Proof), variant: Variant) -> Vec<Pla
 pub fn lower_in_every_way(plan: &(Program, Proof)) {
     let reduces = plan.0.purpose.collective().is_some_and(|it| it.reduces()) && plan.0.ranks.len() > 1;
     for &scaling in &[Scaling::None, Scaling::Result, Scaling::Inputs][..if reduces { 3 } else { 1 }] {
-        lowered(plan, Variant { scaling, direct: true, ..STAGED });
+        lowered(plan, Variant { scaling, direct: true, most_lanes: 2, ..STAGED });
         lowered(plan, Variant { scaling, most_lanes: 16, ..STAGED });
+        lowered(plan, Variant { scaling, protocol: Protocol::Ll, ..STAGED });
     }
+}
+
+#[track_caller]
+pub fn refused(text: impl AsRef<[u8]>, words: &str) {
+    let error = check(text).map(|(_, proof)| proof.notes).expect_err(words);
+    assert!(error.contains(words), "`{error}` lacks `{words}`");
 }
