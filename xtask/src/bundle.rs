@@ -7,8 +7,9 @@ use xshell::cmd;
 
 use crate::dist::{self, COMMAND, LIBRARY};
 use crate::project::Project;
+use crate::python;
 
-const MAX_BYTES: u64 = 40_000_000;
+const MAX_BYTES: u64 = 50_000_000;
 const SCRIPTS: [&str; 3] = ["ranks.py", "torch_client.py", "cupy_client.py"];
 
 pub fn build(project: &Project) -> Result<PathBuf> {
@@ -20,6 +21,10 @@ pub fn build(project: &Project) -> Result<PathBuf> {
     for script in SCRIPTS {
         cmd!(shell, "install -D -m 644 -t {bundle}/clients tests/clients/python/{script}").quiet().run()?;
     }
+    let wheel = python::wheel(project, false)?;
+    cmd!(shell, "install -D -m 644 -t {bundle}/python {wheel} python/tests/on_gpus.py python/tests/scenarios.py")
+        .quiet()
+        .run()?;
     let bytes = project.bytes_in(&bundle)?;
     ensure!(bytes < MAX_BYTES, "the bundle has {bytes} bytes, and may have {MAX_BYTES}");
     Ok(bundle)

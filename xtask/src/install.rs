@@ -25,7 +25,7 @@ pub fn test(project: &Project) -> Result<()> {
 }
 
 /// A repository that holds the working tree, committed or not. Its path is fixed, since Cargo keeps a copy for each.
-fn snapshot(project: &Project) -> Result<PathBuf> {
+pub fn snapshot(project: &Project) -> Result<PathBuf> {
     let (shell, source) = (&project.shell, project.fresh_folder("install-source")?);
     let files = project.files(&[])?;
     cmd!(shell, "cp --parents --no-dereference {files...} {source}").quiet().run()?;

@@ -7,7 +7,7 @@ use serde_json::Value;
 use xshell::cmd;
 
 use crate::project::Project;
-use crate::tools;
+use crate::{python, tools};
 
 const RANKS: usize = 3;
 
@@ -23,7 +23,7 @@ pub fn test_mpi(project: &Project) -> Result<()> {
 
 pub fn test_torchrun(project: &Project) -> Result<()> {
     let options = "--no-python --master-addr 127.0.0.1 --local-addr 127.0.0.1 --nproc-per-node";
-    bench_under(project, Path::new("torchrun"), options)
+    bench_under(project, &python::pytorch(project, || Ok(()))?.join("torchrun"), options)
 }
 
 /// The number of ranks follows `options`.

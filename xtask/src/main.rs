@@ -15,13 +15,14 @@ mod launchers;
 mod machine_code;
 mod peers;
 mod project;
+mod python;
 mod test;
 mod tools;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Runs every check and test but `torchrun` and `rdma`, first installing the tools that they need.
+    /// Runs every check and test but `wheel` and `rdma`, first installing the tools that they need.
     Test {
         /// Only these suites.
         suites: Vec<test::Suite>,
@@ -37,6 +38,14 @@ enum Task {
     Deb(Backends),
     /// Times CPU ranks beside Open MPI, MPICH and Intel MPI.
     Compare(compare::Options),
+    /// Writes the Python wheel, with every backend and architecture, to target/wheel.
+    Wheel(Backends),
+    /// Times CPU ranks through PyTorch, beside Gloo.
+    CompareTorch {
+        /// Only these parts.
+        #[arg(value_parser = ["collectives", "training"])]
+        parts: Vec<String>,
+    },
     /// Writes target/gpu-bundle, which checks and measures a GPU machine that has no Rust.
     GpuBundle,
 }
@@ -57,6 +66,8 @@ fn main() -> Result<()> {
             return test::run(&project, &suites);
         }
         Task::Compare(options) => return compare::run(&project, &options),
+        Task::CompareTorch { parts } => return python::compare(&project, &parts),
+        Task::Wheel(Backends { host_only }) => python::wheel(&project, host_only)?,
         Task::Kernels => kernels::export(&project)?,
         Task::Dist(Backends { host_only }) => dist::build(&project, host_only)?,
         Task::Deb(Backends { host_only }) => {

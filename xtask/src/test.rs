@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use xshell::cmd;
 
 use crate::project::{Project, gpu_features, package_flags};
-use crate::{clients, install, launchers, machine_code, tools};
+use crate::{clients, install, launchers, machine_code, python, tools};
 
 /// The packages whose backends are features.
 const FRONT_ENDS: [&str; 4] = ["anyccl", "anyccl-cli", "anyccl-capi", "anyccl-conformance"];
@@ -22,14 +22,18 @@ pub enum Suite {
     MachineCode,
     /// Open MPI's and MPICH's mpirun.
     Launchers,
-    /// Only by name: it needs PyTorch's torchrun on the PATH.
+    /// The Python package, on PyTorch from conda-forge.
+    Python,
+    /// The command under PyTorch's launcher.
     Torchrun,
+    /// Only by name: installs the package from a git URL, and runs the Python tests on the release wheel.
+    Wheel,
     /// Only by name: the pipes over verbs, on soft RoCE in QEMU.
     Rdma,
 }
 
 pub fn run(project: &Project, chosen: &[Suite]) -> Result<()> {
-    let usual = Suite::value_variants().iter().copied().filter(|it| !matches!(it, Suite::Torchrun | Suite::Rdma));
+    let usual = Suite::value_variants().iter().copied().filter(|it| !matches!(it, Suite::Wheel | Suite::Rdma));
     let suites = if chosen.is_empty() { usual.collect() } else { chosen.to_vec() };
     let timed = |suite| {
         let start = Instant::now();
@@ -84,6 +88,8 @@ fn run_suite(project: &Project, suite: Suite) -> Result<()> {
                 launchers::test_mpi(project)
             }?;
         }
+        Suite::Python => python::test(project, &everything(project)?)?,
+        Suite::Wheel => python::test_installs(project, &everything(project)?)?,
         Suite::Rdma => {
             tools::install(project, &[tools::LIBFABRIC, tools::IPROUTE, tools::BUSYBOX, tools::VERBS, tools::QEMU])?;
             cmd!(shell, "transport/rdma/run").run()?;

@@ -3,5 +3,6 @@
 mod bindings;
 mod deb;
 mod linking;
+mod package;
 mod preload;
 mod support;
