@@ -74,7 +74,7 @@ def _with_weak_imports(module: Path) -> bytes:
     image = bytearray(module.read_bytes())
     with module.open("rb") as file:
         (table,) = ELFFile(file).iter_sections("SHT_DYNSYM")
-        for index, symbol in enumerate(table.iter_symbols()):  # type: ignore[attr-defined]
+        for index, symbol in enumerate(table.iter_symbols()):
             if symbol["st_shndx"] == "SHN_UNDEF" and symbol.name.startswith(("Py", "_Py")):
                 info = table["sh_offset"] + index * table["sh_entsize"] + info_offset
                 image[info] = weak << 4 | image[info] & 0xF

@@ -1,5 +1,6 @@
 //! What `anyccl.Communicator` is built on.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use anyccl::framework::{Patience, Prepared};
@@ -11,7 +12,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use crate::dlpack::Exports;
-use crate::errors::to_python;
+use crate::errors::{Error, to_python};
 use crate::handle::Handle;
 use crate::requests;
 use crate::waiting::{limit, wait};
@@ -68,6 +69,21 @@ impl Rank {
         Self { communicator: Handle::new(communicator), limit, rank, ranks, device }
     }
 
+    /// A signal handler runs inside the call that it interrupts, where another would wait for ever.
+    #[inline]
+    fn exclusively<T>(&self, body: impl FnOnce(&Communicator) -> PyResult<T>) -> PyResult<T> {
+        thread_local!(static IN_USE: Cell<usize> = const { Cell::new(0) });
+
+        let (communicator, this) = (self.communicator.get()?, std::ptr::from_ref(self) as usize);
+        let outer = IN_USE.replace(this);
+        if outer == this {
+            return Err(Error::new_err("a signal handler cannot use the communicator whose call it interrupts"));
+        }
+        let outcome = body(&communicator);
+        IN_USE.set(outer);
+        outcome
+    }
+
     fn join(py: Python<'_>, device: Device, seat: Seat, mut config: Config, timeout: Option<f64>) -> PyResult<Self> {
         let limit = limit(timeout)?;
         if timeout.is_some() {
@@ -100,32 +116,33 @@ impl Rank {
     /// Makes the calls together: in `stream`, or else before it returns.
     #[pyo3(signature = (stream, *calls))]
     fn run(&self, py: Python<'_>, stream: Option<usize>, calls: &Bound<'_, PyTuple>) -> PyResult<()> {
-        let communicator = self.communicator.get()?;
-        let mut exports = Exports::new(communicator.device(), stream);
-        let requests: Vec<_> =
-            calls.iter().map(|call| requests::request(&call, &mut exports)).collect::<PyResult<_>>()?;
-        let is_on_gpu = exports.is_on_gpu.unwrap_or(communicator.device() != Device::HOST);
-        let mut prepared = Prepared::new(self.rank, self.ranks, is_on_gpu);
-        requests.into_iter().try_for_each(|request| prepared.add(request)).map_err(to_python)?;
-        // SAFETY: the exports hold the arrays until this returns. In a stream, that is the caller's duty from then on.
-        wait(py, self.limit, |patience| unsafe {
-            match stream {
-                Some(stream) => prepared.launch(&communicator, stream),
-                None if is_on_gpu => {
-                    prepared.run_in(&communicator, &Stream::from_handle(communicator.device(), 0)?, patience)
+        self.exclusively(|communicator| {
+            let mut exports = Exports::new(communicator.device(), stream);
+            let requests = calls.iter().map(|call| requests::request(&call, &mut exports));
+            let requests = requests.collect::<PyResult<Vec<_>>>()?;
+            let is_on_gpu = exports.is_on_gpu.unwrap_or(communicator.device() != Device::HOST);
+            let mut prepared = Prepared::new(self.rank, self.ranks, is_on_gpu);
+            requests.into_iter().try_for_each(|request| prepared.add(request)).map_err(to_python)?;
+            // SAFETY: the exports hold the arrays until this returns. In a stream, the caller does from then on.
+            wait(py, self.limit, |patience| unsafe {
+                match stream {
+                    Some(stream) => prepared.launch(communicator, stream),
+                    None if is_on_gpu => {
+                        prepared.run_in(communicator, &Stream::from_handle(communicator.device(), 0)?, patience)
+                    }
+                    None => prepared.run(communicator, patience),
                 }
-                None => prepared.run(&communicator, patience),
-            }
+            })
         })
     }
 
     fn split(&self, py: Python<'_>, colour: Option<u32>, key: i64) -> PyResult<Option<Self>> {
-        let parent = self.communicator.get()?;
-        let child = wait(py, self.limit, |patience| {
+        let split = |parent: &Communicator, patience: &Patience<'_>| {
             let give_up = || patience.is_spent();
             let join = |seat| Communicator::join(parent.device(), seat, parent.config(), give_up);
             patience.explain(parent.seat_in_split(colour, key, give_up).and_then(|seat| seat.map(join).transpose()))
-        })?;
+        };
+        let child = self.exclusively(|parent| wait(py, self.limit, |patience| split(parent, patience)))?;
         Ok(child.map(|child| Self::from(child, self.limit)))
     }
 

@@ -1,5 +1,6 @@
 """`anyccl.Communicator` on arrays of the host."""
 
+import signal
 import threading
 
 import anyccl
@@ -125,6 +126,11 @@ def test_waits_release_the_gil_and_can_be_ended():
         threading.Timer(0.1, comm.abort).start()
         with pytest.raises(anyccl.Error, match="aborted"):
             comm.recv(np.ones(1), 1)
+        comm = first_of_two()
+        signal.signal(signal.SIGUSR1, lambda *_: comm.barrier())
+        signal_soon(signal.SIGUSR1)
+        with pytest.raises(anyccl.Error, match="signal handler"):
+            comm.barrier()
         with pytest.raises(anyccl.Timeout):
             first_of_two(timeout=0.5).barrier()
         signal_soon()

@@ -81,8 +81,12 @@ class Core(dist.ProcessGroup):
                 work = CpuWork(self._native.post(True, tensor.cpu(), peer, tag), [tensor], self._seconds)
             else:
                 work = ReceiveThroughHost(self._native, tensor, peer, tag, self._seconds)
-        except _anyccl.Error as error:
-            raise failure(error) from None
+        except BaseException as error:
+            # Nobody will end the batch now.
+            self._batch = None
+            if isinstance(error, _anyccl.Error):
+                raise failure(error) from None
+            raise
         if self._batch is not None and self._batch.size is None:
             self._batch.works.append(work)
         return work

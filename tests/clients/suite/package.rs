@@ -11,6 +11,7 @@ use crate::support::source;
 fn pytest() -> Result<()> {
     let python = std::env::var_os("ANYCCL_TEST_INTERPRETER").context("run this with `cargo xtask test python`")?;
     let (shell, tests) = (Shell::new()?, source("../../python/tests"));
-    let gpu = VirtualGpu::both().dispatch(Dispatch::Switch).multiprocessors(4);
+    // A receive that waits would hold up the other streams of its queue.
+    let gpu = VirtualGpu::both().dispatch(Dispatch::Switch).multiprocessors(4).hardware_queues(16);
     Ok(cmd!(shell, "{python} -m pytest --quiet -p no:cacheprovider {tests}").envs(gpu.environment()?).run()?)
 }
