@@ -76,3 +76,30 @@ impl Channel {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_level_is_that_of_the_nearest_part_in_common() {
+        let pci = |bus: &str, class: &str, inner: &str| {
+            format!(r#"<pci busid="0000:{bus}:00.0" class="{class}">{inner}</pci>"#)
+        };
+        let switch = |bus, inner: &str| pci(bus, "0x060400", inner);
+        let card = |bus, dev: u32| {
+            pci(bus, "0x020700", &format!(r#"<nic><net name="mlx5_{dev}" dev="{dev}" speed="100000" port="1"/></nic>"#))
+        };
+        let gpu = pci("12", "0x030200", r#"<gpu dev="0" sm="90"/>"#);
+        let first = switch("10", &(switch("11", &(gpu + &card("13", 0))) + &card("14", 1))) + &card("20", 2);
+        let xml = format!(
+            r#"<system version="1"><cpu numaid="0">{first}</cpu><cpu numaid="1">{}</cpu></system>"#,
+            card("80", 3)
+        );
+        let machine = Machine::from_xml(&xml, "test".as_ref()).unwrap();
+        let mut ports = machine.ports();
+        ports.sort_by_key(|&port| machine.port(port).map(|port| port.name.clone()));
+        let levels = ports.into_iter().map(|port| GdrLevel::between(&machine, machine.gpus()[0], port));
+        assert!(levels.eq(["pix", "2", "PHB", "5"].map(|level| level.parse::<GdrLevel>().unwrap())));
+    }
+}
