@@ -55,6 +55,11 @@ pub struct Layout {
     agreed_scratch_bytes: usize,
 }
 
+/// A message may have a part of at least 16 bytes for every other rank.
+const fn slot_for_parts(ranks: usize) -> usize {
+    (ranks.div_ceil(2) * 16).next_multiple_of(ROOM_GRAIN)
+}
+
 /// How many ranks are on the GPU of this one.
 pub fn sharing(team: &Team, rank: usize) -> usize {
     (0..team.ranks()).filter(|&other| share_a_gpu(team, rank, other)).count()
@@ -87,7 +92,8 @@ impl Layout {
         }
         // LL128 is used only when forced. Otherwise Simple has its room.
         let has_ll128 = config.protocols.forces(Protocol::Ll128);
-        let most_slot = config.fifo_bytes.map_or(usize::MAX, |bytes| LEAST_SLOT.max(bytes / SLOTS));
+        let most_slot =
+            config.fifo_bytes.map_or(usize::MAX, |bytes| LEAST_SLOT.max(slot_for_parts(ranks)).max(bytes / SLOTS));
         Ok(Self::fit(ranks, island.len() - 1, channels, has_ll128, most_slot))
     }
 
@@ -110,7 +116,8 @@ impl Layout {
         };
         let budget = MOST_BYTES - bare.workspace_bytes().next_multiple_of(PAGE_BYTES) - bare.fifos_at();
         let slot = most_slot.min(budget / bare.slots().max(1));
-        if slot < LEAST_SLOT && channels > LEAST_CHANNELS {
+        let least_slot = if has_far_peers { slot_for_parts(MAX_RANKS).min(most_slot) } else { LEAST_SLOT };
+        if slot < least_slot && channels > LEAST_CHANNELS {
             return Self::fit(ranks, neighbours, channels - 1, has_ll128, most_slot);
         }
         let room = |bytes: usize, most| (bytes / ROOM_GRAIN * ROOM_GRAIN).min(most);
