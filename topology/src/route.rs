@@ -1,5 +1,6 @@
 //! Which links a transfer crosses.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use crate::{LinkId, LinkKind, Machine, NodeId};
@@ -11,6 +12,16 @@ impl Machine {
     /// All else goes through the PCI tree. A transfer between machines takes the route to a port on one, and that from
     /// a port on the other.
     pub fn route(&self, from: NodeId, to: NodeId) -> Vec<LinkId> {
+        self.routes_from(from)(to)
+    }
+
+    /// The [`route`](Self::route) to each node that it is given. It is quicker for many.
+    pub fn routes_from(&self, from: NodeId) -> impl Fn(NodeId) -> Vec<LinkId> {
+        let hive = OnceCell::new();
+        move |to| self.route_or(from, to, || hive.get_or_init(|| self.through_hive(from)).get(&to).cloned())
+    }
+
+    fn route_or(&self, from: NodeId, to: NodeId, through_hive: impl Fn() -> Option<Vec<LinkId>>) -> Vec<LinkId> {
         let links_along =
             |path: &[NodeId]| -> Option<Vec<_>> { path.windows(2).map(|hop| self.link(hop[0], hop[1])).collect() };
         let between_gpus = || {
@@ -20,7 +31,7 @@ impl Machine {
         if from == to {
             return Vec::new();
         }
-        (links_along(&[from, to]).or_else(between_gpus).or_else(|| self.through_hive(from, to)))
+        (links_along(&[from, to]).or_else(between_gpus).or_else(|| self.gpu(to).and_then(|_| through_hive())))
             .or_else(|| links_along(&self.through_tree(from, to)))
             .unwrap_or_default()
     }
@@ -30,11 +41,11 @@ impl Machine {
         route.iter().map(|&link| self.links()[link].bandwidth).fold(f64::INFINITY, f64::min)
     }
 
-    /// The widest of the shortest paths over xGMI.
-    fn through_hive(&self, from: NodeId, to: NodeId) -> Option<Vec<LinkId>> {
+    /// To each GPU that xGMI leads to, the widest of the shortest paths.
+    fn through_hive(&self, from: NodeId) -> BTreeMap<NodeId, Vec<LinkId>> {
         let mut routes = BTreeMap::from([(from, Vec::new())]);
         let mut front = vec![from];
-        while !front.is_empty() && !routes.contains_key(&to) {
+        while !front.is_empty() {
             let mut further = BTreeMap::<NodeId, Vec<LinkId>>::new();
             for id in front.iter().flat_map(|&node| self.links_from(node)) {
                 let link = self.links()[id];
@@ -48,7 +59,7 @@ impl Machine {
             front = further.keys().copied().collect();
             routes.append(&mut further);
         }
-        routes.remove(&to)
+        routes
     }
 
     fn through_tree(&self, from: NodeId, to: NodeId) -> Vec<NodeId> {

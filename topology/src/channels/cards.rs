@@ -8,8 +8,8 @@ impl Machine {
     pub fn nearest_ports(&self, gpus: &[NodeId]) -> Vec<Option<NodeId>> {
         let ports = self.best_ports();
         let choice = |gpu| {
-            let least = ports.iter().map(|&port| self.climb(gpu, port)).min();
-            (gpu, Vec::from_iter(ports.iter().copied().filter(|&port| Some(self.climb(gpu, port)) == least)))
+            let below = |above| Vec::from_iter(ports.iter().copied().filter(|&port| self.is_below(port, above)));
+            (gpu, self.ancestry(gpu).map(below).find(|near| !near.is_empty()).unwrap_or_else(|| ports.clone()))
         };
         let mut choices: Vec<_> = self.gpus().into_iter().map(choice).collect();
         choices.sort_by_key(|(_, ports)| ports.len());
@@ -47,8 +47,8 @@ impl Machine {
         ports
     }
 
-    /// How far up from a GPU the way to another node turns down.
-    fn climb(&self, gpu: NodeId, other: NodeId) -> usize {
-        self.ancestry(gpu).take_while(|&above| self.ancestry(other).all(|node| node != above)).count()
+    fn is_below(&self, node: NodeId, above: NodeId) -> bool {
+        // A node comes after all that are above it.
+        self.ancestry(node).find(|&node| node <= above) == Some(above)
     }
 }

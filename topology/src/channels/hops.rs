@@ -22,9 +22,10 @@ impl Hops {
         let ports = if has_network { machine.nearest_ports(gpus) } else { Vec::new() };
         // A machine whose cards are not known has one, which is reached through host memory.
         let outside = |position: usize| ports[position].unwrap_or(machine.numa_of(gpus[0]));
+        let routes = Vec::from_iter(gpus.iter().map(|&gpu| machine.routes_from(gpu)));
         let hop = |from: usize, to: usize| match (gpus.get(from), gpus.get(to)) {
-            (Some(&from), Some(&to)) => {
-                let links = machine.route(from, to);
+            (Some(_), Some(&to)) => {
+                let links = routes[from](to);
                 let is_direct = match links[..] {
                     [only] => machine.links()[only].kind != LinkKind::Pci,
                     [first, _] => Some(machine.links()[first].to) == machine.switch(),

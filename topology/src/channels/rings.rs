@@ -21,7 +21,7 @@ pub fn search(hops: &Hops, most_lanes: usize) -> Channels<Vec<usize>> {
             (0..hops.stops)
                 .map(|from| Vec::from_iter(hops.leaving(from).filter(|(_, hop)| hop.is_direct || !is_direct_only))),
         );
-        let mut has_ring = false;
+        let mut has_ring = is_direct_only && round(&hops.tree_order).all(|(from, to)| hops.between(from, to).is_direct);
         for rate in rates(hops, &ways, most_lanes) {
             let room = Vec::from_iter(hops.bandwidths.iter().map(|it| (it / rate + 1e-6).min(1e6) as u32));
             let goal = bound(&ways, &room).min(most_lanes);
@@ -48,12 +48,14 @@ pub fn search(hops: &Hops, most_lanes: usize) -> Channels<Vec<usize>> {
 /// By stop, the hops that may be taken from it.
 type Ways<'a> = [Vec<(usize, &'a Hop)>];
 
+fn round(ring: &[usize]) -> impl Iterator<Item = (usize, usize)> {
+    ring.iter().copied().zip(ring.iter().copied().cycle().skip(1))
+}
+
 fn measured(hops: &Hops, rings: Vec<Vec<usize>>) -> Channels<Vec<usize>> {
     let mut loads = vec![0; hops.bandwidths.len()];
-    for ring in &rings {
-        for (&from, &to) in ring.iter().zip(ring.iter().cycle().skip(1)) {
-            hops.between(from, to).links.iter().for_each(|&link| loads[link] += 1);
-        }
+    for (from, to) in rings.iter().flat_map(|ring| round(ring)) {
+        hops.between(from, to).links.iter().for_each(|&link| loads[link] += 1);
     }
     Channels { bandwidth: if rings.is_empty() { 0.0 } else { hops.rate(&loads) * rings.len() as f64 }, lanes: rings }
 }

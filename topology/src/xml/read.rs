@@ -73,13 +73,9 @@ impl Builder {
             (Some(Scope::System), "cpu") => self.numa(element),
             (Some(Scope::Numa(numa)), "cache") => self.cache(element, numa),
             (Some(Scope::Numa(parent) | Scope::Pci(parent)), "pci") => self.pci(element, parent),
-            (Some(Scope::Pci(node)), "gpu") => self.gpu(element, node),
+            (Some(Scope::Pci(node)), "gpu" | "nic") => self.device(element, node),
             (Some(Scope::Gpu(node)), "nvlink" | "xgmi" | "c2c") => self.cable(element, node),
             (Some(Scope::Numa(numa)), "nic") => self.add(Some(numa), None, Part::Nic).map(Scope::Nic),
-            (Some(Scope::Pci(node)), "nic") => {
-                self.nodes[node].part = Part::Nic;
-                Ok(Scope::Nic(node))
-            }
             (Some(Scope::Nic(nic)), "net") => self.add(Some(nic), None, port(element)?).map(|_| Scope::Ignored),
             (_, name @ ("cpu" | "pci" | "gpu" | "nic" | "net" | "nvlink" | "xgmi")) => {
                 Err(format!("<{name}> does not belong in the element that holds it"))
@@ -134,6 +130,19 @@ impl Builder {
             self.nodes[parent].part = Part::PciSwitch;
         }
         self.add(Some(parent), Some(pci), if pci.is_bridge() { Part::PciSwitch } else { Part::Slot }).map(Scope::Pci)
+    }
+
+    fn device(&mut self, element: &Element<'_>, node: NodeId) -> Result<Scope, String> {
+        match (&self.nodes[node].part, element.name) {
+            // Another partition of it.
+            (Part::Gpu(_), "gpu") => Ok(Scope::Ignored),
+            (Part::Gpu(_), _) | (Part::Nic, "gpu") => Err("a <pci> cannot hold both a <gpu> and a <nic>".into()),
+            (_, "gpu") => self.gpu(element, node),
+            _ => {
+                self.nodes[node].part = Part::Nic;
+                Ok(Scope::Nic(node))
+            }
+        }
     }
 
     fn gpu(&mut self, element: &Element<'_>, node: NodeId) -> Result<Scope, String> {

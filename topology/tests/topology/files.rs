@@ -50,6 +50,7 @@ fn a_malformed_file_is_refused_with_its_line() {
         (within_cpu("<pci busid='zero'/>"), 3, "busid of <pci> must be a PCI address"),
         (within_cpu("<pci busid='0:0:0.0' link_width='-4'/>"), 3, "link_width"),
         (within_cpu("<pci busid='0:0:0.0'>"), 4, "pci"),
+        (within_cpu("<pci busid='0:0:0.0'><nic/><gpu/></pci>"), 3, "both a <gpu> and a <nic>"),
         (within_cpu("<gpu/>"), 3, "<gpu> does not belong"),
         (within_cpu("<nic><net name='&#27;[2J'/></nic>"), 3, "printable"),
         (within_cpu(&"<pci busid='0:0:0.0'>\n".repeat(100)), 65, "nested more than 64"),
