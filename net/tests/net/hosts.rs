@@ -138,3 +138,23 @@ fn one_host_needs_no_interface() {
         });
     });
 }
+
+#[test]
+fn a_rank_is_called_on_the_interface_that_it_prefers_if_that_works() {
+    isolated(|| {
+        let (hosts, options) = (cluster(|host| format!("10.1.0.{host}/24")), Options::default());
+        (0..2).for_each(|host| hosts[host].plug("rail", "veth8", &format!("10.2.0.{}/24", host + 1)));
+        let id = hosts[0].within(|| UniqueId::new(&options).unwrap());
+        on_each(4, |rank| {
+            hosts[rank.min(1)].within(|| {
+                let mesh = join(id, rank, 4, &options, PATIENT).unwrap();
+                mesh.prefer(mesh.exchange(&mesh.address_on(["none", "veth8", "veth7", "ib0"][rank])).unwrap());
+                for (peer, start) in [(1, "10.2."), (2, "10.1."), (3, "10.")].into_iter().filter(|_| rank == 0) {
+                    let address = stream(mesh.socket(peer, 0).unwrap()).peer_addr().unwrap();
+                    assert!(address.ip().to_canonical().to_string().starts_with(start), "{address} for rank {peer}");
+                }
+                mesh.exchange(&()).unwrap();
+            })
+        });
+    });
+}
