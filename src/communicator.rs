@@ -93,13 +93,23 @@ impl Communicator {
             return Err(Error::InvalidArgument(cause));
         }
         let id = UniqueId::local()?;
-        std::thread::scope(|scope| {
-            let join =
-                |(rank, &device)| scope.spawn(move || Self::with_config(device, id, rank, devices.len(), config));
-            let threads: Vec<_> = devices.iter().enumerate().map(join).collect();
-            let joined = threads.into_iter().map(|thread| thread.join());
-            joined.map(|outcome| outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
-        })
+        // A rank that fails before it has met the others cannot tell them.
+        let failure = OnceLock::new();
+        let join = |rank: usize| {
+            let seat = Seat::new(id, rank, devices.len());
+            let joined = seat.and_then(|seat| Self::join(devices[rank], seat, config, || failure.get().is_some()));
+            joined.map_err(|error| failure.set(error)).ok()
+        };
+        let ranks: Option<Vec<_>> = std::thread::scope(|scope| {
+            let start = |rank| {
+                let thread = std::thread::Builder::new().spawn_scoped(scope, move || join(rank));
+                thread.map_err(|error| failure.set(Error::system("start a thread")(error))).ok()
+            };
+            let threads: Vec<_> = (0..devices.len()).map(start).collect();
+            let joined = threads.into_iter().map(|thread| Some(thread?.join()));
+            joined.map(|outcome| outcome?.unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
+        });
+        failure.into_inner().map_or(Ok(ranks.unwrap_or_default()), Err)
     }
 
     /// All ranks call it, each from a thread of its own. Those of one `colour` form a new communicator, in the order
@@ -167,8 +177,13 @@ impl Communicator {
         }
     }
 
-    /// The error that has stopped this communicator, if one has.
+    /// The error that has stopped this communicator, if one has, or a rank that has died.
     pub fn status(&self) -> Result<()> {
+        with_core!(self, core => core.health())
+    }
+
+    /// Whether the calls that have ended have succeeded. Those that a rank completed before it died have.
+    pub(crate) fn outcome(&self) -> Result<()> {
         with_core!(self, core => core.status())
     }
 

@@ -50,7 +50,7 @@ impl<'a> Group<'a> {
             finished = finished.and(stream.synchronize());
         }
         let outcome = submitted.unwrap_or_else(|panic| resume_unwind(panic)).and(finished);
-        outcome.and_then(|()| calls.iter().try_for_each(|(communicator, _)| communicator.status()))
+        outcome.and_then(|()| calls.iter().try_for_each(|(communicator, _)| communicator.outcome()))
     }
 
     pub(crate) fn into_calls(self, queue: Option<NonZeroU64>) -> Result<Calls<'a>> {

@@ -13,6 +13,7 @@ mod lower;
 mod operation;
 pub mod raw;
 mod release;
+mod status;
 mod stream;
 mod view;
 
@@ -29,5 +30,6 @@ pub use group::Group;
 pub use half::{bf16, f16};
 pub use operation::Operation;
 pub use release::GpuMemory;
+pub use status::status_of_process;
 pub use stream::{Queue, Stream};
 pub use view::{Lent, View, ViewMut};

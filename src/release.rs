@@ -24,7 +24,7 @@ impl Communicator {
             }
             Rank::Gpu(rank) => rank.core.with_executor(|executor| executor.finish())?,
         }
-        self.status()
+        self.outcome()
     }
 
     pub fn gpu_memory(&self) -> GpuMemory {

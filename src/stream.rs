@@ -65,7 +65,7 @@ impl Stream {
             .stream
             .synchronize()
             .and(queue.failure.take())
-            .and_then(|()| queue.communicators.iter().try_for_each(|used| used.status()));
+            .and_then(|()| queue.communicators.iter().try_for_each(|used| used.outcome()));
         let value = outcome.unwrap_or_else(|panic| resume_unwind(panic))?;
         finished.map(|()| value)
     }

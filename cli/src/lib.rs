@@ -15,6 +15,7 @@ mod info;
 mod names;
 pub mod reference;
 mod run;
+mod status;
 
 /// Collective communication for NVIDIA GPUs, AMD GPUs and CPUs.
 #[derive(Parser)]
@@ -30,6 +31,8 @@ enum Command {
     Check(check::Options),
     /// Run a program as several ranks, or with anyccl swapped in
     Run(run::Options),
+    /// Show which call each rank of a running job is in
+    Status(status::Options),
     /// Run the ranks that standard input describes
     #[command(hide = true)]
     Worker,
@@ -55,6 +58,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Bench(command) => bench::run(&command, out),
         Command::Check(options) => check::run(&options, out),
         Command::Run(options) => run::run(&options),
+        Command::Status(options) => status::run(&options, out),
         Command::Worker => harness::worker::run(),
     }
 }

@@ -36,6 +36,6 @@ impl<D: Device> Communicator<D> {
         let task = Task { program, staged, direct: None, ..all_reduce };
         let Some(work) = self.work(&task, call, stream)? else { return Ok(()) };
         // SAFETY: passed on from the caller.
-        unsafe { D::Executor::launch(&mut [Row { executor, works: &[work] }]) }
+        unsafe { D::Executor::launch(&mut [Row { executor, works: &[work] }]) }.map_err(|error| self.explain(error))
     }
 }

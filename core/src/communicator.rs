@@ -5,6 +5,7 @@ use crate::device::{Control, Device, Executor, Located, Row, Task, Work};
 use crate::network::Network;
 use crate::planner::{self, Planner};
 use crate::registry::Registry;
+use crate::watch::Watch;
 use crate::{
     Call, Collective, Config, Error, Footprint, Islands, Registration, Result, Roster, Scalar, Team, UniqueId, setup,
 };
@@ -18,6 +19,8 @@ pub(crate) struct State<E> {
 pub struct Communicator<D: Device> {
     // The executor comes first so that it stops, and unmaps its peers, before they hear that this rank has left.
     pub(crate) state: CallLock<State<D::Executor>>,
+    // It outlasts the executor, whose last calls may need it to end their waits.
+    watch: Watch,
     registry: Arc<Registry>,
     control: Arc<<D::Executor as Executor>::Control>,
     device: D,
@@ -45,6 +48,7 @@ impl<D: Device> Communicator<D> {
         );
         let planner = Planner::new(rank, islands.clone(), config.clone(), tuning);
         Ok(Self {
+            watch: Watch::start(peers.clone(), executor.control())?,
             control: executor.control(),
             state: CallLock::new(State { executor, planner }),
             registry: Arc::new(Registry::new(peers, tuning.direct_from.is_some())),
@@ -71,12 +75,28 @@ impl<D: Device> Communicator<D> {
     /// The error that has stopped this communicator, if one has.
     #[inline]
     pub fn status(&self) -> Result<()> {
-        self.control.fault().map_or(Ok(()), |fault| Err(fault.to_error(self.rank)))
+        self.control.fault().map_or(Ok(()), |fault| Err(self.watch.explain(fault)))
+    }
+
+    /// As [`status`](Self::status), but a rank that has died is an error even if no call has needed it yet.
+    pub fn health(&self) -> Result<()> {
+        self.status().and_then(|()| self.watch.death())
+    }
+
+    pub(crate) fn has_stopped(&self) -> bool {
+        self.control.fault().is_some()
+    }
+
+    /// Replaces a call's error by its first cause, if the communicator has stopped.
+    #[cold]
+    pub fn explain(&self, error: Error) -> Error {
+        self.watch.explain_error(error)
     }
 
     /// Ends this rank's calls with an error, from any thread. Peers get one as soon as they need this rank.
     pub fn abort(&self) {
         self.control.abort();
+        self.watch.hurry();
         self.registry.peers.withdraw();
     }
 
@@ -96,10 +116,12 @@ impl<D: Device> Communicator<D> {
     pub fn split(&self, colour: Option<u32>, key: i64, give_up: &dyn Fn() -> bool) -> Result<Option<Seat>> {
         let must_stop = || give_up() || matches!(self.status(), Err(Error::Aborted));
         // Ranks that are out of step can agree on nothing more.
-        self.agree_on_split(colour, key, &must_stop).inspect_err(|error| {
-            if matches!(error, Error::Aborted) {
+        self.agree_on_split(colour, key, &must_stop).map_err(|error| match error {
+            Error::Aborted => {
                 self.abort();
+                error
             }
+            _ => self.explain(error),
         })
     }
 
@@ -160,6 +182,12 @@ impl<D: Device> Communicator<D> {
     /// The buffers must stay valid, and otherwise untouched, until the call is done. `stream` must be live.
     #[inline(always)]
     pub unsafe fn submit(&self, call: &Call, stream: usize) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        unsafe { self.plan_and_launch(call, stream) }.map_err(|error| self.explain(error))
+    }
+
+    #[inline(always)]
+    unsafe fn plan_and_launch(&self, call: &Call, stream: usize) -> Result<()> {
         if self.is_with_self(call) {
             return Err(unmatched_with_self());
         }

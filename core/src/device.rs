@@ -7,6 +7,7 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use anyccl_topology::BusId;
 use serde::{Deserialize, Serialize};
@@ -83,6 +84,12 @@ pub trait Executor: Send + Sized + 'static {
 pub trait Control: Send + Sync + 'static {
     /// Ends this rank's waits, now and in future.
     fn abort(&self);
+
+    /// Likewise, for that reason. The first fault stays.
+    fn raise(&self, fault: Fault);
+
+    /// Where the executor keeps its [journal](crate::journal).
+    fn journal(&self) -> &[AtomicU64];
 
     /// Ends the waits for messages that `peer` has not sent.
     fn peer_departed(&self, peer: usize);

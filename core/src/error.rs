@@ -25,15 +25,15 @@ pub enum Error {
     Aborted,
     #[error("rank {rank} aborted the communicator")]
     PeerAborted { rank: usize },
-    #[error("rank {rank} has left the communicator, or its process has ended")]
+    #[error("rank {rank} has left the communicator, or its process has exited")]
     PeerDeparted { rank: usize },
     #[error("rank {rank} has died: its process was killed, or ended without running its exit handlers")]
     PeerDied { rank: usize },
     /// `rank` may be this one, if it was stopped and has been resumed.
     #[error("rank {rank} was silent for {limit:?}: it is frozen or cut off; ANYCCL_HEARTBEAT_TIMEOUT sets the limit")]
     PeerSilent { rank: usize, limit: Duration },
-    #[error("ranks {rank} and {peer} made different calls: collective, count, type, operation or order differ")]
-    Mismatch { rank: usize, peer: usize },
+    #[error("ranks {rank} and {peer} made different calls: {calls}")]
+    Mismatch { rank: usize, peer: usize, calls: String },
 }
 
 pub type Result<T> = std::result::Result<T, Error>;

@@ -34,14 +34,18 @@ impl Fault {
         Some(Self { kind: *kinds.get(usize::from(kind).checked_sub(1)?)?, rank, peer })
     }
 
-    /// The error as rank `reader` should see it.
+    /// The error as rank `reader` should see it, short of what only other ranks can tell.
     #[cold]
     pub fn to_error(self, reader: usize) -> Error {
         let Self { kind, rank, peer } = self;
         match kind {
             FaultKind::Aborted if rank == reader => Error::Aborted,
             FaultKind::Aborted => Error::PeerAborted { rank },
-            FaultKind::Mismatch => Error::Mismatch { rank: rank.min(peer), peer: rank.max(peer) },
+            FaultKind::Mismatch => Error::Mismatch {
+                rank: rank.min(peer),
+                peer: rank.max(peer),
+                calls: "collective, count, type, operation, root or order differ".into(),
+            },
             FaultKind::PeerDeparted => Error::PeerDeparted { rank: peer },
             FaultKind::Link => Error::Connection(format!("the link from rank {rank} to rank {peer} has failed")),
             FaultKind::Overlap => Error::InvalidUsage(format!(

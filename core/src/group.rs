@@ -25,7 +25,16 @@ pub unsafe fn submit_group<'a, D: Device>(submissions: impl IntoIterator<Item = 
     sorted.extend(submissions.into_iter().enumerate());
     // One order for all threads and processes: neither the locks nor the launches can then wait in a circle.
     sorted.sort_unstable_by_key(|(position, submission)| (submission.communicator.key(), *position));
+    // SAFETY: passed on from the caller.
+    unsafe { submit_sorted(&sorted) }.map_err(|error| {
+        let mut communicators = sorted.iter().map(|(_, submission)| submission.communicator);
+        let Some(stopped) = communicators.find(|communicator| communicator.has_stopped()) else { return error };
+        stopped.explain(error)
+    })
+}
 
+#[inline(always)]
+unsafe fn submit_sorted<D: Device>(sorted: &[(usize, Submission<'_, D>)]) -> Result<()> {
     let mut planned = Few::new();
     let mut locked = Few::new();
     for submissions in sorted.chunk_by(|(_, a), (_, b)| std::ptr::eq(a.communicator, b.communicator)) {

@@ -21,6 +21,7 @@ mod fault;
 mod group;
 mod id;
 mod islands;
+pub mod journal;
 mod machines;
 pub mod network;
 mod peers;
@@ -35,6 +36,7 @@ mod site;
 mod team;
 mod turn;
 pub mod verifier;
+mod watch;
 
 pub use allowed::Allowed;
 pub use anyccl_net::Roster;

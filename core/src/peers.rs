@@ -92,8 +92,18 @@ impl Peers {
     }
 
     pub(crate) fn ask(&self, peer: usize, request: &Request, file: Option<BorrowedFd<'_>>) -> Result<Export> {
+        self.ask_unless(peer, request, file, &|| false)
+    }
+
+    pub(crate) fn ask_unless(
+        &self,
+        peer: usize,
+        request: &Request,
+        file: Option<BorrowedFd<'_>>,
+        give_up: &dyn Fn() -> bool,
+    ) -> Result<Export> {
         let body = postcard::to_stdvec(request).map_err(anyccl_net::Error::from)?;
-        let (answer, file) = self.mesh.request(peer, body, file)?;
+        let (answer, file) = self.mesh.request_unless(peer, body, file, give_up)?;
         let answer = postcard::from_bytes::<Answer>(&answer).map_err(anyccl_net::Error::from)?;
         Ok(Export { file, ..answer.map_err(|cause| Error::Connection(format!("on rank {peer}: {cause}")))? })
     }

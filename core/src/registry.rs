@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::os::fd::AsFd;
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -17,13 +18,20 @@ pub struct Registry {
     shares_buffers: bool,
     /// By translation table. A range is empty while its table is being set up or taken down.
     ranges: Mutex<Vec<Option<Range<usize>>>>,
+    releasing_since: Mutex<Instant>,
 }
 
 impl Registry {
     pub fn new(peers: Arc<Peers>, is_direct: bool) -> Self {
         let one_process = peers.team.is_one_process();
         // Table 0 stays taken: it serves ranks of one process, whose addresses need no translation.
-        Self { one_process, shares_buffers: is_direct && !one_process, peers, ranges: Mutex::new(vec![Some(0..0)]) }
+        Self {
+            one_process,
+            shares_buffers: is_direct && !one_process,
+            peers,
+            ranges: Mutex::new(vec![Some(0..0)]),
+            releasing_since: Mutex::new(Instant::now()),
+        }
     }
 
     /// The table by which all peers reach a buffer.
@@ -86,9 +94,18 @@ impl Registry {
         self.ranges.lock()[usize::from(table)] = Some(0..0);
         for peer in self.distant_peers() {
             // A peer that has gone has no mapping left.
-            let _ = self.peers.ask(peer, &Request::Unmap { table }, None);
+            let _ = self.peers.ask_unless(peer, &Request::Unmap { table }, None, &|| self.has_lost_patience());
         }
         self.ranges.lock()[usize::from(table)] = None;
+    }
+
+    /// A rank that has stopped does not wait long for peers, which may be frozen.
+    fn has_lost_patience(&self) -> bool {
+        const PATIENCE: Duration = Duration::from_millis(500);
+
+        let has_stopped = || self.peers.mesh.departure(self.peers.team.rank).is_some();
+        let since = *self.releasing_since.lock();
+        since.elapsed() > PATIENCE && has_stopped()
     }
 
     fn distant_peers(&self) -> impl Iterator<Item = usize> {
@@ -99,6 +116,7 @@ impl Registry {
 impl Drop for Registry {
     /// A GPU buffer must not be freed while a peer has it mapped, and it may be freed as soon as this returns.
     fn drop(&mut self) {
+        *self.releasing_since.get_mut() = Instant::now();
         let ranges = self.ranges.lock().clone();
         (1..ranges.len()).filter(|&table| ranges[table].is_some()).for_each(|table| self.release_table(table as u16));
     }
@@ -119,6 +137,7 @@ impl Drop for Registration {
         if let Some((registry, table)) = &self.0
             && let Some(registry) = registry.upgrade()
         {
+            *registry.releasing_since.lock() = Instant::now();
             registry.release_table(*table);
         }
     }

@@ -38,7 +38,7 @@ struct Block {
   u32 misaligned_in, has_tail_in;
   // One word for each phase between barriers, so that none is read and written in the same phase.
   u32 fault_at_entry, fault_in_open, fault_in_fold;
-  u32 sequence;
+  u32 sequence, first_order;
   u32 position, island, channel;
   Address inbox;
   // Of the channel's link to position 0.
@@ -48,6 +48,8 @@ struct Block {
   Share staged, direct;
   u64 total_bytes, scalar;
   u32 fingerprint;
+  // As the journal has them.
+  u32 track, number, order;
   Family family;
   Format format;
   Reduction reduction, scaling;

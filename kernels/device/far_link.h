@@ -31,7 +31,7 @@ class FarEnd {
   // Both waits return a fault, or zero.
   ANYCCL_INLINE u32 awaitRoom(Next next, u32 bytes) const {
     for (Patience patience; next.message - next.credit > kSlots;) {
-      if (u32 fault = patience.spendAfar()) return fault;
+      if (u32 fault = patience.spendAfar(link_ + FarLink::kRankAt)) return fault;
       next.credit = loadRelaxed<u32>(link_ + FarLink::kCreditAt);
     }
     storeRelaxed<u32>(link_ + FarLink::kLengthsOutAt + 4 * (next.message % kSlots), bytes);
@@ -44,7 +44,7 @@ class FarEnd {
     for (Patience patience;;) {
       const u64 stamp = loadRelaxed<u64>(link_ + FarLink::kStampsInAt + 8 * (message % kSlots));
       if (u32(stamp) == message) return stamp >> 32 == block().fingerprint + bytes ? 0 : mismatch();
-      if (u32 fault = patience.spendAfar()) return fault;
+      if (u32 fault = patience.spendAfar(link_ + FarLink::kRankAt)) return fault;
     }
   }
 

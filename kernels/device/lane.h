@@ -60,7 +60,10 @@ ANYCCL_INLINE void loadWork(const Work& work, u32 call, u64 first_word) {
     b.program[i] = fetchProgramWord(work, i, i == threadIndex() ? first_word : peekProgramWord(work, i));
   }
   if (threadIndex() != 0) return;
-  b.fingerprint = work.fingerprint + (isTransfer(work) ? 0 : (b.sequence + 2 * call) / 2 * 0x9e3779b1u);
+  b.track = work.track;
+  b.number = (b.sequence + 2 * call) / 2;
+  b.order = b.first_order + call;
+  b.fingerprint = work.fingerprint + (isTransfer(work) ? 0 : b.number * 0x9e3779b1u);
 }
 
 // Every address here comes from the parameters, and every load is issued before any is used: one trip to memory.
@@ -73,11 +76,12 @@ ANYCCL_INLINE void loadState(const Work& work) {
   const u64 first_word = peekProgramWord(work, thread);
   const u64 team_word = loadPrivate<u64>(work.workspace + 8 * smaller(thread, kTeamWords - 1));
   const LinkState state = bitCast<LinkState>(loadPrivate<u64>(link_states + peer * sizeof(LinkState)));
-  u32 credit = 0, fault = 0, sequence = 0;
+  u32 credit = 0, fault = 0, sequence = 0, order = 0;
   if (thread < work.island) credit = loadRelaxed<u32>(mailboxIn(work.inbox, first_link + peer) + Mailbox::kCreditAt);
   if (thread == 0) {
     fault = loadRelaxed<u32>(work.inbox + InboxHead::kFaultAt);
     sequence = fetchAddPrivate(sequenceOf(work, blockX()), 1);
+    if (blockX() == 0) order = fetchAddPrivate(work.workspace + Workspace::kOrderAt, kMaxWorks);
   }
 
   describeWork(work);
@@ -95,6 +99,7 @@ ANYCCL_INLINE void loadState(const Work& work) {
     b.link_states = link_states;
     b.misaligned_in = b.has_tail_in = b.fault_in_open = b.fault_in_fold = 0;
     b.sequence = sequence;
+    b.first_order = order + 1;
     b.fault_at_entry = fault;
   }
   loadWork(work, 0, first_word);
@@ -177,6 +182,7 @@ ANYCCL_INLINE bool runWork(const Work& work, u32& steps_begun) {
   const bool offers = bitCast<LaneHead>(b.program[0]).direct != 0;
   u32 fault = b.fault_at_entry;
   if (fault == 0 && b.sequence % 2 != 0) fault = faultWith(kFaultOverlap, b.position);
+  if (fault == 0) noteCall(work);
   if (fault == 0 && offers) fault = exchangeOffers(work);
   if (fault == 0) fault = runSchedule(offers && b.all_reachable, steps_begun);
   if (fault == 0) {

@@ -19,7 +19,7 @@ ANYCCL_INLINE Address translate(const Work& work, u32 table, Address address, u3
 // Calls of different sizes can have one fingerprint, and would then run past each other's buffers. The message's number
 // keeps an earlier offer's terms from passing for this one's.
 ANYCCL_INLINE u64 termsOf(const Work& work, u32 message) {
-  return (work.bytes << 16 | work.collective << 8 | work.root) ^ message * 0x9e3779b97f4a7c15ull;
+  return (work.bytes << 16 | (work.kinds & 0xf) << 12 | work.kinds >> 16) ^ message * 0x9e3779b97f4a7c15ull;
 }
 
 ANYCCL_INLINE u32 exchangeOffer(const Work& work, u32 peer) {
@@ -43,7 +43,7 @@ ANYCCL_INLINE u32 exchangeOffer(const Work& work, u32 peer) {
   // All are loaded before any is used: one trip to memory.
   const u64 input = loadRelaxed<u64>(theirs), output = loadRelaxed<u64>(theirs + 8);
   const u64 terms = loadRelaxed<u64>(link.noticeIn(in) + Notice::kTermsAt);
-  const u32 fault = loadRelaxed<u32>(work.inbox + InboxHead::kFaultAt);
+  const u32 fault = faultInInbox(loadRelaxed<u64>(work.inbox + InboxHead::kFaultAt), input != 0 && isReachable(work));
   b.buffers[peer][0] = input;
   b.buffers[peer][1] = output;
   if (input == 0) b.all_reachable = false;

@@ -21,7 +21,7 @@ crate::declare::shared! {
         LINE_BYTES = 128;
         LINE_DATA_BYTES = 120;
         /// As many as fit the 4 KiB that every driver allows for kernel parameters.
-        MAX_WORKS = 36;
+        MAX_WORKS = 34;
         /// What a block holds of its lane's program, in 8-byte words.
         MAX_PROGRAM_WORDS = 2048;
         /// The word at which a page of a longer program is put.
@@ -32,6 +32,10 @@ crate::declare::shared! {
         FAR_SHORT_BYTES = 8 << 10;
         /// In [`Work::translations`]: the peers cannot reach this buffer.
         UNREACHABLE = 0xffff;
+        /// Where a rank's journal is, from the start of its [`Status`], and its sizes.
+        JOURNAL_AT = 128;
+        JOURNAL_WAITS = 64;
+        JOURNAL_DEPTH = 16;
         /// The kinds of fault, in the low byte of a fault word. Above it are 12 bits each for the rank that found it
         /// and the peer concerned.
         FAULT_ABORTED = 1;
@@ -196,13 +200,14 @@ crate::declare::shared! {
             next: u8,
             /// In the first work of a row: the most blocks that any of its works has.
             columns: u8,
-            /// With `bytes`, they decide what a direct schedule touches of each buffer.
-            collective: u8,
-            root: u8,
             /// In the first work of a row: whether its blocks count in [`Status::ended`].
             reports_end: u8,
             /// How many sets of lanes the program has. Replicas take them in turn.
             variants: u8,
+            /// As the journal has them. With `bytes`, the kinds decide what a direct schedule touches of each buffer.
+            track: u16,
+            kinds: u32,
+            unused: u32,
         }
 
         /// The parameter of `anyccl_run`. Row `y` of the grid starts with work `y`.
@@ -245,7 +250,8 @@ crate::declare::shared! {
             sequences: [u32; MAX_CHANNELS],
             /// The original of [`Status::ended`], since not every bus has atomic operations.
             ended: u32,
-            unused: u32,
+            /// Orders the journal's calls. Each row of a launch takes [`MAX_WORKS`] numbers.
+            order: u32,
         }
 
         LinkState {
@@ -269,7 +275,9 @@ crate::declare::shared! {
             /// Nonzero while that block may be touching its peers' buffers.
             inside: [u32; MAX_CHANNELS],
             fault: u32,
-            unused: [u32; 63],
+            /// A fault that counts only for a call that may touch its peers' buffers.
+            bar: u32,
+            unused: [u32; 62],
         }
 
         /// Announces a message.

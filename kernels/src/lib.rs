@@ -24,6 +24,7 @@ const SOURCES: &[(&str, &str)] = &sources![
     "fold_words.h",
     "fp8.h",
     "hunk.h",
+    "journal.h",
     "kernels.cc",
     "lane.h",
     "line.h",

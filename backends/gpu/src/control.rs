@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use anyccl_core::device::Control;
-use anyccl_core::{Fault, FaultKind, Result, SharedMemory, Team};
+use anyccl_core::{Fault, FaultKind, Result, SharedMemory, Team, journal};
 use anyccl_kernels::abi::{self, InboxHead, LinkState, MAX_ISLAND, Mailbox, SLOTS, Status};
 use bytemuck::Zeroable;
 
@@ -22,10 +22,15 @@ const _: () = assert!(
         && FaultKind::Mismatch as usize == abi::FAULT_MISMATCH
         && FaultKind::PeerDeparted as usize == abi::FAULT_PEER_LEFT
         && FaultKind::Overlap as usize == abi::FAULT_OVERLAP
+        && journal::WAITS == abi::JOURNAL_WAITS
+        && journal::DEPTH == abi::JOURNAL_DEPTH
+        && size_of::<Status>() <= abi::JOURNAL_AT
 );
 
-/// The pinned memory has the status, and then the programs.
-const PROGRAMS_AT: usize = 128;
+/// The pinned memory has the status, the journal, and then the programs.
+fn programs_at(layout: &Layout) -> usize {
+    abi::JOURNAL_AT + 8 * journal::words_for(layout.ranks)
+}
 
 /// Zeroed flags would pass for those of message 0, unless the messages that sweep them come first.
 pub fn first_message_count(first_count: u32) -> u32 {
@@ -51,7 +56,7 @@ impl GpuControl {
         let members = team.islands.around(team.rank).to_vec();
         let departed_afar = (0..team.ranks()).map(|_| AtomicBool::new(false)).collect();
         let bell = layout.has_far_peers().then(Bell::new).transpose()?.map(Arc::new);
-        let pinned_bytes = (PROGRAMS_AT + layout.program_bytes()).next_multiple_of(4096);
+        let pinned_bytes = (programs_at(&layout) + layout.program_bytes()).next_multiple_of(4096);
         let workspace = Retiring::new(Allocation::new(gpu, layout.workspace_bytes())?, layout.workspace_bytes(), None);
         let pinned = Retiring::new(Pinned::new(gpu, SharedMemory::new(pinned_bytes)?.0)?, pinned_bytes, None);
         Ok(Self { gpu, rank: team.rank, layout, members, bell, departed_afar, workspace, pinned })
@@ -68,7 +73,7 @@ impl GpuControl {
             inboxes,
             members: std::array::from_fn(|position| self.members.get(position).map_or(0, |&rank| rank as u16)),
             status: self.pinned.device_address,
-            program_mirror: (self.pinned.device_address + PROGRAMS_AT as u64).wrapping_sub(programs),
+            program_mirror: (self.pinned.device_address + programs_at(&self.layout) as u64).wrapping_sub(programs),
             translations: self.workspace() + self.layout.translations_at() as u64,
             scratch: self.workspace() + self.layout.scratch_at() as u64,
             scratch_bytes: self.layout.scratch_bytes() as u32,
@@ -100,10 +105,13 @@ impl GpuControl {
 
     /// The originals of the programs, which kernels fetch when they first need them.
     pub fn program_words(&self) -> &[AtomicU64] {
-        // SAFETY: the pinned memory has that many bytes there, aligned, which kernels only read.
-        unsafe {
-            std::slice::from_raw_parts(self.pinned.pointer().add(PROGRAMS_AT).cast(), self.layout.program_bytes() / 8)
-        }
+        self.pinned_words(programs_at(&self.layout), self.layout.program_bytes() / 8)
+    }
+
+    fn pinned_words(&self, at: usize, words: usize) -> &[AtomicU64] {
+        assert!(at.is_multiple_of(8) && at + 8 * words <= programs_at(&self.layout) + self.layout.program_bytes());
+        // SAFETY: they are aligned and within the pinned memory, and kernels access them atomically too.
+        unsafe { std::slice::from_raw_parts(self.pinned.pointer().add(at).cast(), words) }
     }
 
     pub fn has_departed_afar(&self, peer: usize) -> bool {
@@ -116,10 +124,9 @@ impl GpuControl {
         unsafe { AtomicU32::from_ptr(self.pinned.pointer().add(offset_of!(Status, ended)).cast()) }.load(Acquire)
     }
 
-    /// Ends the waits of this rank's kernels, unless an earlier fault has.
-    pub fn raise(&self, fault: Fault) {
-        let _ = self.fault_word().compare_exchange(0, fault.to_word(), SeqCst, Relaxed);
-        self.alert_proxy();
+    /// Ends the waits of replays that outlast this rank.
+    pub fn leave(&self) {
+        self.raise(Fault { kind: FaultKind::PeerDeparted, rank: self.rank, peer: self.rank });
     }
 
     #[cold]
@@ -147,6 +154,15 @@ impl GpuControl {
 impl Control for GpuControl {
     fn abort(&self) {
         self.raise(Fault { kind: FaultKind::Aborted, rank: self.rank, peer: self.rank });
+    }
+
+    fn raise(&self, fault: Fault) {
+        let _ = self.fault_word().compare_exchange(0, fault.to_word(), SeqCst, Relaxed);
+        self.alert_proxy();
+    }
+
+    fn journal(&self) -> &[AtomicU64] {
+        self.pinned_words(abi::JOURNAL_AT, journal::words_for(self.layout.ranks))
     }
 
     fn peer_departed(&self, peer: usize) {

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Release;
 
 use anyccl_core::device::{Executor, Export, Placement, Row, Track, Work};
 use anyccl_core::schedule::{Binding, Plan};
-use anyccl_core::{DataType, Error, Peers, Reduction, Result, Scalar, SharedMemory, Team, Tuning};
+use anyccl_core::{DataType, Error, Peers, Reduction, Result, Scalar, SharedMemory, Team, Tuning, journal};
 use anyccl_kernels::abi::{self, Family, Format, MAX_ISLAND, Probe, UNREACHABLE};
 use bytemuck::Zeroable;
 
@@ -219,8 +219,8 @@ impl GpuExecutor {
             reduction: reduction(task.reduction),
             scaling: reduction(task.scaling),
             scalar_bytes,
-            collective: task.shape.collective as u8,
-            root: task.shape.root as u8,
+            track: journal::index_of(task.track) as u16,
+            kinds: journal::kinds(task),
             ..Zeroable::zeroed()
         }
     }

@@ -97,7 +97,7 @@ mod tests {
     #[test]
     fn a_chain_claims_its_blocks_once() {
         let lengths = |depth| kernels(4, &[Track::Collectives], depth, 8, 32).iter().map(Vec::len).collect::<Vec<_>>();
-        assert_eq!((lengths(9), lengths(10)), (vec![36], vec![36, 4]));
+        assert_eq!((lengths(8), lengths(9)), (vec![32], vec![32, 4]));
     }
 
     #[test]

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use crate::executor::{HostExecutor, Setting};
 use crate::far::FarLink;
+use crate::inbox::{CHANNELS, LANES, TRANSFER_CHANNEL};
 use crate::lane::Halt;
 use crate::run::{Run, Workbench};
 use crate::transfer::{Transfer, Turn};
@@ -33,7 +34,7 @@ pub unsafe fn one(executor: &mut HostExecutor, work: &Work<'_>) -> Result<()> {
 unsafe fn carry_on<'a>(setting: &'a Setting, bench: &'a mut Workbench, run: Run<'a>) -> Result<()> {
     let mut rank = Rank::new(setting, bench);
     // SAFETY: passed on from the caller.
-    unsafe { drive(std::slice::from_mut(&mut rank), &mut [Track { rank: 0, run, later: &[], is_done: false }]) }
+    unsafe { drive(std::slice::from_mut(&mut rank), &mut [Track::new(0, run, &[])]) }
 }
 
 /// # Safety
@@ -49,7 +50,7 @@ pub unsafe fn many(rows: &mut [Row<'_, HostExecutor>]) -> Result<()> {
         for works in by_track().filter(|works| !is_copy(works)).chain(by_track().filter(is_copy)) {
             // SAFETY: passed on from the caller.
             let run = unsafe { Run::new(&works[0], setting, bench) };
-            tracks.push(Track { rank: ranks.len(), run, later: &works[1..], is_done: false });
+            tracks.push(Track::new(ranks.len(), run, &works[1..]));
         }
         ranks.push(Rank::new(setting, bench));
     }
@@ -63,10 +64,12 @@ pub unsafe fn many(rows: &mut [Row<'_, HostExecutor>]) -> Result<()> {
 /// As for [`take_turn`](crate::Communicator::take_turn).
 pub unsafe fn turn(executor: &mut HostExecutor, work: &Work<'_>, transfer: &mut Transfer) -> Result<Turn> {
     let HostExecutor { bench, setting } = executor;
-    // SAFETY: a transfer has no scalar.
-    let mut run = unsafe { Run::new(work, setting, bench) };
-    run.progress = transfer.progress.unwrap_or(run.progress);
-    let mut track = Track { rank: 0, run, later: &[], is_done: transfer.is_handed_over };
+    let run = match transfer.progress {
+        Some(progress) => Run::resume(work, setting, progress),
+        // SAFETY: a transfer has no scalar.
+        None => unsafe { Run::new(work, setting, bench) },
+    };
+    let mut track = Track { is_done: transfer.is_handed_over, ..Track::new(0, run, &[]) };
     let mut rank = Rank::new(setting, bench);
     (rank.departed, rank.forsaken_since) = (setting.head().departed(), transfer.forsaken_since);
     rank.begin_turn();
@@ -104,6 +107,8 @@ struct Track<'a> {
     run: Run<'a>,
     later: &'a [Work<'a>],
     is_done: bool,
+    /// The positions in the island that it waited for in the last turn.
+    awaited: u64,
 }
 
 /// Returns when each track has finished, and all that it sent is on its way, or its rank has failed.
@@ -128,19 +133,23 @@ unsafe fn drive<'a>(ranks: &mut [Rank<'a>], tracks: &mut [Track<'a>]) -> Result<
             ranks.iter_mut().for_each(|rank| rank.forsaken_since = None);
         }
         if !backoff.spin() {
-            rest(ranks, &mut backoff);
+            rest(ranks, tracks, &mut backoff);
         }
     }
 }
 
 #[inline(never)]
-fn rest(ranks: &mut [Rank<'_>], backoff: &mut Backoff) {
+fn rest(ranks: &mut [Rank<'_>], tracks: &[Track<'_>], backoff: &mut Backoff) {
     let mut changed = false;
     for rank in ranks.iter_mut() {
         changed |= rank.is_waiting() && (rank.fault.is_some() || rank.look_for_trouble());
     }
     if changed || backoff.yields() {
         return;
+    }
+    for tracks in tracks.chunk_by(|a, b| a.rank == b.rank) {
+        let Rank { setting, bench, .. } = &ranks[tracks[0].rank];
+        bench.recorder.note_waits(tracks.iter().flat_map(|track| track.waits(setting, bench)));
     }
     let (mut doorbells, mut files, mut may_sleep) = (SmallVec::<[_; 16]>::new(), Vec::new(), true);
     for rank in ranks {
@@ -157,6 +166,27 @@ fn rest(ranks: &mut [Rank<'_>], backoff: &mut Backoff) {
 }
 
 impl<'a> Track<'a> {
+    fn new(rank: usize, run: Run<'a>, later: &'a [Work<'a>]) -> Self {
+        Self { rank, run, later, is_done: false, awaited: 0 }
+    }
+
+    /// The peers that it waited for in the last turn. One that is done may still wait for a pipe to take its data.
+    fn waits(&self, setting: &Setting, bench: &Workbench) -> impl Iterator<Item = (device::Track, usize)> {
+        let (team, track) = (&setting.peers.team, self.run.track());
+        let near = team.islands.around(team.rank).iter().enumerate();
+        let near = near.filter(|(position, _)| !self.is_done && self.awaited >> position & 1 != 0);
+        let channels = if track == device::Track::Collectives { 0..LANES } else { TRANSFER_CHANNEL..CHANNELS };
+        let far = bench.channels[channels].iter().flat_map(|channel| &channel.far_links).filter(move |link| {
+            let is_unfinished = !self.is_done || !link.is_awaited;
+            match track {
+                device::Track::Collectives => is_unfinished && link.is_busy(),
+                device::Track::Send(peer) => peer == link.peer && is_unfinished && link.is_busy(),
+                device::Track::Recv(peer) => peer == link.peer && !self.is_done,
+            }
+        });
+        near.map(|(_, &peer)| peer).chain(far.map(|link| link.peer)).map(move |peer| (track, peer))
+    }
+
     /// Returns whether anything got done.
     unsafe fn advance(&mut self, rank: &mut Rank<'a>) -> bool {
         let mut progressed = false;
@@ -172,7 +202,7 @@ impl<'a> Track<'a> {
                 (Ok(()), None) => break,
                 (Err(Halt::Failed(fault)), _) => rank.fail(fault),
                 (Err(Halt::Blocked(peers)), _) => {
-                    rank.awaited |= peers;
+                    (self.awaited, rank.awaited) = (peers, rank.awaited | peers);
                     return progressed || self.run.progress != before;
                 }
             }

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use anyccl_core::device::{Executor, Export, Row};
+use anyccl_core::journal::Recorder;
 use anyccl_core::schedule::Plan;
 use anyccl_core::{Error, Fault, FaultKind, Peers, Result, SharedMemory, Team, Tuning};
 
@@ -47,11 +48,14 @@ impl Setting {
         Fault { kind, rank: *rank, peer: islands.around(*rank)[position] }
     }
 
-    /// Stops the communicator for all, and returns its first fault.
+    /// Stops this rank and its island, and returns its first fault. If a rank has only left, the others may still be in
+    /// a call that it has completed, so they are just kept out of this rank's buffers.
     #[cold]
     pub fn raise(&self, fault: Fault) -> Fault {
         self.head().raise(fault);
-        self.inboxes.iter().flatten().for_each(|inbox| inbox.head().raise(fault));
+        for head in self.inboxes.iter().flatten().map(Inbox::head) {
+            if fault.kind == FaultKind::PeerDeparted { head.gate.bar(fault) } else { head.raise(fault) }
+        }
         self.peers.withdraw();
         self.head().fault().unwrap_or(fault)
     }
@@ -70,8 +74,9 @@ impl HostExecutor {
         }
         let alone = config.fifo_bytes.map_or(FAR_MESSAGE_BYTES, |_| layout.slot_bytes);
         let message_bytes = if island == 1 { alone } else { layout.slot_bytes };
+        let recorder = Recorder::new(team.ranks(), config.first_count);
         let setting = Setting {
-            control: Arc::new(HostControl::new(inbox, team)),
+            control: Arc::new(HostControl::new(inbox, team, recorder.words())),
             inboxes: (0..island).map(|_| None).collect(),
             programs: Vec::new(),
             kernels: Kernels::new(InstructionSet::best()),
@@ -82,7 +87,7 @@ impl HostExecutor {
             peers: peers.clone(),
         };
         let channels = (0..CHANNELS).map(|number| Channel::new(number, team.rank, team.ranks())).collect();
-        Ok((Self { bench: Workbench { channels, sequence: config.first_count }, setting }, export))
+        Ok((Self { bench: Workbench { channels, recorder }, setting }, export))
     }
 }
 

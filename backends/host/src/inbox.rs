@@ -131,15 +131,16 @@ pub struct HostControl {
     pub inbox: Inbox,
     rank: usize,
     island: Vec<usize>,
+    journal: Arc<[AtomicU64]>,
     departed_afar: Mutex<HashSet<usize>>,
     /// By table and peer.
     translations: RwLock<Vec<Vec<u64>>>,
 }
 
 impl HostControl {
-    pub fn new(inbox: Inbox, team: &Team) -> Self {
+    pub fn new(inbox: Inbox, team: &Team, journal: Arc<[AtomicU64]>) -> Self {
         let (rank, island) = (team.rank, team.islands.around(team.rank).to_vec());
-        Self { inbox, rank, island, departed_afar: Mutex::default(), translations: RwLock::default() }
+        Self { inbox, rank, island, journal, departed_afar: Mutex::default(), translations: RwLock::default() }
     }
 
     pub fn has_departed_afar(&self, peer: usize) -> bool {
@@ -155,7 +156,15 @@ impl HostControl {
 
 impl Control for HostControl {
     fn abort(&self) {
-        self.inbox.head().raise(Fault { kind: FaultKind::Aborted, rank: self.rank, peer: self.rank });
+        self.raise(Fault { kind: FaultKind::Aborted, rank: self.rank, peer: self.rank });
+    }
+
+    fn raise(&self, fault: Fault) {
+        self.inbox.head().raise(fault);
+    }
+
+    fn journal(&self) -> &[AtomicU64] {
+        &self.journal
     }
 
     fn peer_departed(&self, peer: usize) {

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyccl_core::device::{Track, Work};
+use anyccl_core::journal::Recorder;
 use anyccl_core::{FaultKind, Scalar};
 
 use crate::channel::Channel;
@@ -25,7 +26,7 @@ fn one_way_tile_bytes(chunk_bytes: usize) -> usize {
 /// What calls change.
 pub struct Workbench {
     pub channels: Vec<Channel>,
-    pub sequence: u32,
+    pub recorder: Recorder,
 }
 
 impl Workbench {
@@ -60,22 +61,34 @@ pub struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
+    /// Every call of a CPU rank begins here.
+    ///
     /// # Safety
     /// The work's scalar must be readable.
     #[inline(always)]
     pub unsafe fn new(work: &'a Work<'a>, setting: &'a Setting, bench: &mut Workbench) -> Self {
+        let number = bench.recorder.begin(work.task);
+        // SAFETY: passed on from the caller.
+        unsafe { Self::numbered(work, setting, number) }
+    }
+
+    /// For a transfer that has begun.
+    pub fn resume(work: &'a Work<'a>, setting: &'a Setting, progress: Progress) -> Self {
+        assert!(work.task.track != Track::Collectives && matches!(work.scalar, Scalar::Bits(_)));
+        // SAFETY: there is no scalar to read.
+        Self { progress, ..unsafe { Self::numbered(work, setting, 0) } }
+    }
+
+    #[inline(always)]
+    unsafe fn numbered(work: &'a Work<'a>, setting: &'a Setting, number: u32) -> Self {
         let (task, program) = (work.task, &setting.programs[work.task.program]);
         let (routine, phase) = match &program.offered {
             None => (&program.staged, Phase::Running),
             Some(offered) if work.translations.is_none() => (&offered.declined, Phase::Running),
             Some(_) => (&program.staged, Phase::Offering(0)),
         };
-        let (first_channel, sequence) = if task.track == Track::Collectives {
-            bench.sequence = bench.sequence.wrapping_add(1);
-            (0, bench.sequence.wrapping_sub(1) % (1 << 31))
-        } else {
-            (TRANSFER_CHANNEL, 0)
-        };
+        let (first_channel, sequence) =
+            if task.track == Track::Collectives { (0, number) } else { (TRANSFER_CHANNEL, 0) };
         let is_one_way = task.shape.collective.has_root();
         let is_short = (routine.inline_below..=MOST_ANTICIPATED_BYTES).contains(&task.staged.chunk_bytes);
         let longest_tile = if is_one_way && !setting.crowded && !setting.has_far_peers {
@@ -104,6 +117,10 @@ impl<'a> Run<'a> {
             spins: 0,
         };
         Self { work, routine, first_channel, job, progress: Progress { phase, positions: Default::default() } }
+    }
+
+    pub fn track(&self) -> Track {
+        self.work.task.track
     }
 
     /// Whether peers may have been given this rank's buffers.

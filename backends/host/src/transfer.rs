@@ -42,12 +42,13 @@ impl Communicator {
         if !call.shape.collective.is_transfer() || call.shape.root == self.core.rank() {
             return Err(Error::InvalidUsage("only a transfer with another rank can be made in turns".into()));
         }
-        self.core.with_work(&call, |executor, work| {
+        let turn = self.core.with_work(&call, |executor, work| {
             // SAFETY: passed on from the caller.
             let turn = |work| unsafe { drive::turn(executor, &work, transfer) };
             work.and_then(|work| work.map_or(Ok(Turn::Done), turn)).inspect_err(|_| {
                 executor.bench.far_links().for_each(FarLink::close);
             })
-        })
+        });
+        turn.map_err(|error| self.core.explain(error))
     }
 }

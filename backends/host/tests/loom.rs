@@ -133,14 +133,18 @@ fn slots_change_hands_without_a_race() {
 
 #[test]
 fn a_rank_that_gives_up_is_alone_in_its_buffer() {
-    loom::model(|| {
+    [gate::Gate::raise, gate::Gate::bar].into_iter().for_each(gives_up_by);
+}
+
+fn gives_up_by(close: fn(&gate::Gate, Fault)) {
+    loom::model(move || {
         let shared = Rc::new((gate::Gate::default(), UnsafeCell::new(0)));
         let theirs = shared.clone();
         let peer = thread::spawn(move || {
             // SAFETY: loom fails the test if this races.
             (0..2).take_while(|_| theirs.0.pass(|| theirs.1.with_mut(|cell| unsafe { *cell += 1 })).is_ok()).count()
         });
-        shared.0.raise(Fault { kind: FaultKind::Aborted, rank: 0, peer: 0 });
+        close(&shared.0, Fault { kind: FaultKind::Aborted, rank: 0, peer: 0 });
         while shared.0.is_inside() {
             thread::yield_now();
         }

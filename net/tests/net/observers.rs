@@ -105,6 +105,17 @@ fn an_exit_is_told_from_a_kill_and_from_a_freeze() {
 }
 
 #[test]
+fn hosts_that_are_cut_off_give_each_other_up() {
+    isolated(|| {
+        let id = new_id();
+        let meshes = on_each(2, |rank| join_with_heartbeats(id, rank, 2, rank));
+        run("ip link set lo down");
+        let errors = on_each(2, |rank| meshes[rank].exchange(&()).unwrap_err());
+        assert!(matches!(errors[..], [Error::Silent { rank: 1, .. }, Error::Silent { rank: 0, .. }]), "{errors:?}");
+    });
+}
+
+#[test]
 fn a_job_that_is_stopped_as_a_whole_carries_on() {
     isolated(|| {
         let id = new_id();

@@ -175,21 +175,19 @@ fn an_abort_reaches_every_rank(_: Platform) -> Result<()> {
         }
         let call = |rank: &Communicator| rank.run(sum(&mut filled(rank, 1, 100).unwrap()));
         for outcome in while_waiting(|| side_by_side(&ranks[1..], call), || ranks[0].abort()) {
-            assert!(matches!(outcome, Err(Error::PeerAborted { .. } | Error::PeerDeparted { .. })), "{outcome:?}");
+            assert!(matches!(outcome, Err(Error::PeerAborted { rank: 0 })), "{outcome:?}");
         }
     }
     Ok(())
 }
 
-/// Ranks that do not see it themselves hear that a peer has stopped.
 fn a_mismatch_reaches_every_rank(_: Platform) -> Result<()> {
     for (transport, odd_count, odd_rank) in iproduct!(TRANSPORTS, [101, 200_000], [1, 2]) {
         let call = |rank: &Communicator| {
             rank.run(sum(&mut Buffer::zeroed(Device::HOST, if rank.rank() == odd_rank { odd_count } else { 100 })?))
         };
         let outcomes = side_by_side(&ranks(transport, &[0, 1, 0])?, call);
-        assert!(outcomes.iter().all(Result::is_err), "{outcomes:?}");
-        assert!(outcomes.iter().any(|outcome| matches!(outcome, Err(Error::Mismatch { .. }))), "{outcomes:?}");
+        assert!(outcomes.iter().all(|outcome| matches!(outcome, Err(Error::Mismatch { .. }))), "{outcomes:?}");
     }
     Ok(())
 }
@@ -199,7 +197,7 @@ fn a_peer_is_killed(_: Platform) -> Result<()> {
     let mut buffer: Buffer<i32> = rank.buffer(50_000)?;
     rank.run(sum(&mut buffer))?;
     let outcome = while_waiting(|| (0..).try_for_each(|_: u64| rank.run(sum(&mut buffer))), || drop(peer));
-    assert!(matches!(outcome, Err(Error::PeerDeparted { rank: 1 })), "{outcome:?}");
+    assert!(matches!(outcome, Err(Error::PeerDied { rank: 1 })), "{outcome:?}");
     Ok(())
 }
 

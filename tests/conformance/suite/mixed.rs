@@ -189,7 +189,12 @@ fn a_peer_aborts_or_leaves(platform: Platform) -> Result<()> {
             let mut buffer = filled(&rank, 1, 10)?;
             let end = || if aborts { kept.insert(peer).abort() } else { drop(peer) };
             let outcome = while_waiting(|| rank.run(sum(&mut buffer)), end);
-            assert!(matches!(outcome, Err(Error::PeerDeparted { rank: 1 })), "{outcome:?}");
+            let is_the_cause = match outcome {
+                Err(Error::PeerAborted { rank: 1 }) => aborts,
+                Err(Error::PeerDeparted { rank: 1 }) => !aborts,
+                _ => false,
+            };
+            assert!(is_the_cause, "{outcome:?}");
         }
     }
     Ok(())
@@ -201,7 +206,7 @@ fn a_fault_reaches_a_rank_through_another_island(platform: Platform) -> Result<(
     sender.run(Operation::send(&filled(&sender, 1, 3)?, 1))?;
     fails_with(receiver.run(Operation::recv(&mut filled(&receiver, 0, 4)?, 0)), "different calls");
     let outcome = far.run(Operation::recv(&mut filled(&far, 0, 1)?, 1));
-    assert!(matches!(outcome, Err(Error::PeerDeparted { rank: 1 })), "{outcome:?}");
+    assert!(matches!(outcome, Err(Error::Mismatch { rank: 0, peer: 1, .. })), "{outcome:?}");
     Ok(())
 }
 
@@ -232,7 +237,7 @@ fn a_peer_is_killed(platform: Platform) -> Result<()> {
     let mut buffer: Buffer<i32> = rank.buffer(50_000)?;
     rank.run(sum(&mut buffer))?;
     let outcome = while_waiting(|| (0..).try_for_each(|_: u64| rank.run(sum(&mut buffer))), || drop(peer));
-    assert!(matches!(outcome, Err(Error::PeerDeparted { rank: 1 })), "{outcome:?}");
+    assert!(matches!(outcome, Err(Error::PeerDied { rank: 1 })), "{outcome:?}");
     Ok(())
 }
 

@@ -31,6 +31,8 @@ pub struct Worker {
     links: Vec<Link>,
     requests: mpsc::Receiver<Request>,
     flushes: Vec<mpsc::Sender<Infallible>>,
+    /// Flushes that give up on a kernel that has not ended for a while.
+    exits: Vec<mpsc::Sender<Infallible>>,
     bell: Arc<Bell>,
     control: Arc<GpuControl>,
     peers: Arc<Peers>,
@@ -43,22 +45,33 @@ impl Worker {
         bell: Arc<Bell>,
         requests: mpsc::Receiver<Request>,
     ) -> Self {
-        Self { links: Vec::new(), requests, flushes: Vec::new(), bell, control, peers }
+        Self { links: Vec::new(), requests, flushes: Vec::new(), exits: Vec::new(), bell, control, peers }
     }
 
     pub fn run(mut self) {
-        if let Err(fault) = self.serve() {
+        // A kernel may end before its last messages have left, and the process may exit as soon as it has.
+        let (bell, (exits, waiting)) = (self.bell.clone(), mpsc::channel());
+        let _hook = self.peers.before_exit(move || {
+            let (unfinished, finished) = mpsc::channel();
+            let _ = exits.send(unfinished);
+            bell.ring();
+            let Err(mpsc::RecvError) = finished.recv();
+        });
+        if let Err(fault) = self.serve(waiting) {
             self.control.raise(fault);
             self.links.clear();
             self.peers.withdraw();
         }
     }
 
-    fn serve(&mut self) -> Result<(), Fault> {
+    fn serve(&mut self, exits: mpsc::Receiver<mpsc::Sender<Infallible>>) -> Result<(), Fault> {
         let (mut last_progress, mut ended, mut was_running) = (Instant::now(), 0, false);
         loop {
-            if self.bell.answer() && !self.take_requests() {
-                return Ok(());
+            if self.bell.answer() {
+                self.exits.extend(exits.try_iter());
+                if !self.take_requests() {
+                    return Ok(());
+                }
             }
             self.control.fault().map_or(Ok(()), Err)?;
             // Before the links are looked at, so that they show all that those blocks have posted.
@@ -70,6 +83,7 @@ impl Worker {
             }
             if !self.links.iter().any(Link::is_sending) {
                 self.flushes.clear();
+                self.exits.clear();
             }
             if std::mem::replace(&mut was_running, is_running) != is_running || progressed || has_ended {
                 last_progress = Instant::now();
@@ -108,6 +122,9 @@ impl Worker {
     }
 
     fn rest(&mut self, is_running: bool, quiet_for: Duration) {
+        if is_running && quiet_for > NAP_FOR {
+            self.exits.clear();
+        }
         let is_forsaken = self.links.iter().any(|link| link.forsaken_since.is_some());
         let mut files = Vec::new();
         if quiet_for < if is_running { POLL_FOR } else { LINGER }
@@ -126,6 +143,6 @@ impl Worker {
 impl Drop for Worker {
     /// No kernel may wait for a proxy that has gone: neither a late replay, nor any after a panic.
     fn drop(&mut self) {
-        self.control.abort();
+        if std::thread::panicking() { self.control.abort() } else { self.control.leave() }
     }
 }

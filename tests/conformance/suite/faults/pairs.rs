@@ -1,4 +1,4 @@
-//! Every way in which a call can lose its partner ends in an error.
+//! Two ranks of one island, with every algorithm and protocol.
 
 use std::thread;
 
@@ -39,7 +39,7 @@ fn abort_from_another_thread(platform: Platform) -> Result<()> {
 fn a_peer_aborts(platform: Platform) -> Result<()> {
     let [rank, peer] = pair(platform, &loopback())?;
     let outcome = waiting_call(&rank, || peer.abort())?;
-    assert!(matches!(outcome, Err(Error::PeerAborted { rank: 1 } | Error::PeerDeparted { rank: 1 })), "{outcome:?}");
+    assert!(matches!(outcome, Err(Error::PeerAborted { rank: 1 })), "{outcome:?}");
     Ok(())
 }
 
@@ -76,7 +76,7 @@ fn a_peer_is_killed(platform: Platform) -> Result<()> {
         });
         (0..).try_for_each(|_: u64| rank.run(sum(&mut buffer)))
     });
-    assert!(matches!(outcome, Err(Error::PeerDeparted { rank: 1 })), "{outcome:?}");
+    assert!(matches!(outcome, Err(Error::PeerDied { rank: 1 })), "{outcome:?}");
     Ok(())
 }
 

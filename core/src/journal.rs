@@ -1,0 +1,241 @@
+//! A rank's last calls, and what it waits for. Whatever runs the calls writes it, with a few relaxed stores each: the
+//! calling thread on a CPU, and the kernel on a GPU, so that replays of graphs count. Any thread may read it.
+//!
+//! | Words | Hold |
+//! |---|---|
+//! | 1 | How many calls have begun, on all tracks: the *order* of the last. |
+//! | [`WAITS`] | Each a wait: 16 bits each for track, peer, the call's number and a *pulse*, from the top down. |
+//! | 3 for each of the last [`DEPTH`] calls of each track | Order above number; number above 48 bits of bytes; number, with its top bit set, above [`kinds`]. |
+//!
+//! A track numbers its calls in 31 bits. An entry counts only if its three words have one number, so they may arrive in
+//! any order. A wait is never cleared: it lasts for as long as its pulse keeps changing.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use serde::{Deserialize, Serialize};
+
+use crate::device::{Task, Track};
+use crate::{Collective, DataType, Op, Reduction};
+
+/// More than a FIFO holds, so a rank that only sends has not forgotten the call that its peer is in.
+pub const DEPTH: usize = 16;
+pub const WAITS: usize = 64;
+pub const ENTRY_WORDS: usize = 3;
+const ENTRIES_AT: usize = 1 + WAITS;
+const NUMBER_MASK: u32 = u32::MAX >> 1;
+
+pub const fn words_for(ranks: usize) -> usize {
+    ENTRIES_AT + (1 + 2 * ranks) * DEPTH * ENTRY_WORDS
+}
+
+#[inline(always)]
+pub fn index_of(track: Track) -> usize {
+    match track {
+        Track::Collectives => 0,
+        Track::Send(peer) => 1 + 2 * peer,
+        Track::Recv(peer) => 2 + 2 * peer,
+    }
+}
+
+/// What a call is, but for its size: the root or peer in the upper half, and the collective in the lowest four bits.
+#[inline(always)]
+pub fn kinds(task: &Task) -> u32 {
+    let (shape, has_factor) = (&task.shape, task.scaling == Reduction::Scale);
+    let small = shape.collective as u32 | (shape.data_type as u32) << 4 | (shape.op as u32) << 10;
+    small | u32::from(has_factor) << 15 | (shape.root as u32) << 16
+}
+
+#[inline(always)]
+fn entry_at(track: usize, number: u32) -> usize {
+    ENTRIES_AT + (track * DEPTH + number as usize % DEPTH) * ENTRY_WORDS
+}
+
+/// Writes a journal from the CPU.
+pub struct Recorder {
+    words: Arc<[AtomicU64]>,
+    order: u32,
+    /// By track: that of its next call.
+    numbers: Box<[u32]>,
+}
+
+impl Recorder {
+    /// Each track counts from `first`.
+    pub fn new(ranks: usize, first: u32) -> Self {
+        // SAFETY: zero is an atomic integer. Only the pages that are used take memory.
+        let words = unsafe { Arc::new_zeroed_slice(words_for(ranks)).assume_init() };
+        Self { words, order: 0, numbers: vec![first; 1 + 2 * ranks].into() }
+    }
+
+    pub fn words(&self) -> Arc<[AtomicU64]> {
+        self.words.clone()
+    }
+
+    /// Once for each call, as it begins. Returns its number.
+    #[inline(always)]
+    pub fn begin(&mut self, task: &Task) -> u32 {
+        let track = index_of(task.track);
+        let number = self.numbers[track] & NUMBER_MASK;
+        (self.numbers[track], self.order) = (number + 1, self.order.wrapping_add(1));
+        let (order, tag) = (u64::from(self.order), u64::from(number));
+        let entry = &self.words[entry_at(track, number)..][..ENTRY_WORDS];
+        entry[0].store(order << 32 | tag, Relaxed);
+        entry[1].store(tag << 48 | task.bytes as u64, Relaxed);
+        entry[2].store((1 << 31 | tag) << 32 | u64::from(kinds(task)), Relaxed);
+        self.words[0].store(order, Relaxed);
+        number
+    }
+
+    /// Now and then while the last calls of these tracks wait in vain, each for that peer.
+    pub fn note_waits(&self, waits: impl Iterator<Item = (Track, usize)>) {
+        for (word, (track, peer)) in self.words[1..ENTRIES_AT].iter().zip(waits) {
+            let (track, pulse) = (index_of(track), (word.load(Relaxed) as u16).wrapping_add(1));
+            let quarters = [track as u16, peer as u16, self.numbers[track].wrapping_sub(1) as u16, pulse];
+            word.store(quarters.into_iter().fold(0, |word, quarter| word << 16 | u64::from(quarter)), Relaxed);
+        }
+    }
+}
+
+/// A call that a rank has begun.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub order: u32,
+    /// On its track, from 0.
+    pub number: u32,
+    bytes: u64,
+    kinds: u32,
+}
+
+impl Entry {
+    fn collective(self) -> Option<Collective> {
+        Collective::ALL.get(self.kinds as usize & 0xf).copied()
+    }
+
+    fn root(self) -> usize {
+        self.kinds as usize >> 16
+    }
+
+    pub fn track(self) -> Track {
+        match self.collective() {
+            Some(Collective::Send) => Track::Send(self.root()),
+            Some(Collective::Recv) => Track::Recv(self.root()),
+            _ => Track::Collectives,
+        }
+    }
+
+    pub fn is_transfer(self) -> bool {
+        self.track() != Track::Collectives
+    }
+
+    /// Whether no rank can finish it before all have begun it.
+    pub fn needs_all(self) -> bool {
+        use Collective::*;
+        matches!(self.collective(), Some(AllReduce | AllGather | ReduceScatter | AllToAll | Barrier))
+    }
+
+    /// Whether a rank that has begun this call has begun the one of that number on the same track. Numbers wrap.
+    pub fn has_reached(self, number: u32) -> bool {
+        (self.number.wrapping_sub(number) << 1) as i32 >= 0
+    }
+
+    /// For two ranks' calls on tracks that pair up. The ends of a transfer need only agree on its size.
+    pub fn conflicts_with(self, other: Self) -> bool {
+        self.number == other.number && (self.bytes != other.bytes || !self.is_transfer() && self.kinds != other.kinds)
+    }
+
+    /// For a communicator of so many ranks.
+    pub fn describe(self, ranks: usize) -> impl fmt::Display {
+        fmt::from_fn(move |f| {
+            let (data_type, op) = (self.kinds as usize >> 4 & 0x3f, self.kinds as usize >> 10 & 0x1f);
+            let (Some(collective), Some(data_type), Some(op)) =
+                (self.collective(), DataType::ALL.get(data_type), Op::ALL.get(op))
+            else {
+                return f.write_str("an unknown call");
+            };
+            let blocks = if collective.has_block_per_rank() { ranks } else { 1 };
+            let (count, number) = (self.bytes as usize / data_type.bytes() / blocks, self.number + 1);
+            let size = format_args!("{count} x {data_type}");
+            match self.track() {
+                Track::Send(peer) => return write!(f, "send #{number} to rank {peer} ({size})"),
+                Track::Recv(peer) => return write!(f, "recv #{number} from rank {peer} ({size})"),
+                _ if collective == Collective::Barrier => return write!(f, "collective #{number} (barrier)"),
+                Track::Collectives => write!(f, "collective #{number} ({collective} of {size}")?,
+            }
+            if collective.reduces() {
+                write!(f, ", {}{op}", if self.kinds >> 15 & 1 == 0 { "" } else { "pre-multiplied " })?;
+            }
+            if collective.has_root() {
+                write!(f, ", root {}", self.root())?;
+            }
+            f.write_str(")")
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Wait {
+    pub call: Entry,
+    pub peer: usize,
+    pub pulse: u16,
+}
+
+/// Reads one.
+#[derive(Clone, Copy)]
+pub(crate) struct Journal<'a> {
+    pub words: &'a [AtomicU64],
+    /// The number that each track began with.
+    pub first: u32,
+}
+
+impl Journal<'_> {
+    pub fn order(self) -> u32 {
+        self.words[0].load(Relaxed) as u32
+    }
+
+    /// In no order.
+    pub fn calls(self, track: Track) -> impl Iterator<Item = Entry> {
+        self.entries(entry_at(index_of(track), 0)..entry_at(index_of(track) + 1, 0))
+    }
+
+    /// Likewise.
+    pub fn all_calls(self) -> impl Iterator<Item = Entry> {
+        self.entries(ENTRIES_AT..self.words.len())
+    }
+
+    pub fn last(self, track: Track) -> Option<Entry> {
+        last_of(self.calls(track))
+    }
+
+    fn entries(self, words: std::ops::Range<usize>) -> impl Iterator<Item = Entry> {
+        self.words.get(words).unwrap_or_default().as_chunks::<ENTRY_WORDS>().0.iter().filter_map(move |words| {
+            let [stamp, size, kinds] = words.each_ref().map(|word| word.load(Relaxed));
+            let number = stamp as u32;
+            (kinds >> 32 == u64::from(1 << 31 | number) && (size >> 48) as u16 == number as u16).then_some(Entry {
+                order: (stamp >> 32) as u32,
+                number: number.wrapping_sub(self.first) & NUMBER_MASK,
+                bytes: size << 16 >> 16,
+                kinds: kinds as u32,
+            })
+        })
+    }
+
+    pub fn wait_words(self) -> [u64; WAITS] {
+        std::array::from_fn(|slot| self.words[1 + slot].load(Relaxed))
+    }
+
+    /// `None` if its track has gone on to another call.
+    pub fn wait(self, word: u64) -> Option<Wait> {
+        let [track, peer, number, pulse] = [48, 32, 16, 0].map(|shift| (word >> shift) as u16);
+        let call = last_of(self.entries(entry_at(track.into(), 0)..entry_at(usize::from(track) + 1, 0)))?;
+        (call.number.wrapping_add(self.first) as u16 == number).then_some(Wait { call, peer: peer.into(), pulse })
+    }
+}
+
+/// Of one track.
+pub(crate) fn last_of(calls: impl Iterator<Item = Entry>) -> Option<Entry> {
+    calls.reduce(|last, call| if call.has_reached(last.number) { call } else { last })
+}
+
+const _: () = assert!(Collective::ALL.len() <= 16, "`kinds` has four bits for it");

@@ -1,0 +1,11 @@
+//! The cases of `docs/failures.md`, over shared memory, TCP and libfabric. With `--nocapture`, they print how long each
+//! error took.
+
+mod aborts;
+mod deaths;
+mod job;
+mod lateness;
+mod mismatches;
+mod pairs;
+mod scarcity;
+mod status;

@@ -1,0 +1,94 @@
+//! Machines that lack something. Either it works, or the error says what is lacking.
+
+use std::fs;
+use std::process::Command;
+
+use anyccl::Communicator;
+use anyccl_cli::harness::{Case, Launch, Launcher, Team};
+use anyhow::Result;
+use itertools::Itertools;
+use rustix::process::{DumpableBehavior, Resource, Rlimit, getrlimit, set_dumpable_behavior, setrlimit};
+
+use super::job::*;
+use crate::platform::Platform;
+use crate::support::*;
+
+run_on!([cpu, gpus]: few_descriptors, a_tiny_dev_shm, no_copies_between_processes);
+run_on!([cpu]: little_address_space);
+run_on!([gpus]: little_device_memory);
+
+/// Raises a limit of this process step by step, until two ranks can join and add up.
+fn until_it_works(job: &Job, resource: Resource, limits: impl Iterator<Item = u64>, words: &[&str]) -> Result<()> {
+    let (plenty, mut config) = (getrlimit(resource), job.config.clone());
+    config.network.shm_disabled = config.network.transport.is_some();
+    config.p2p_disabled = config.network.shm_disabled;
+    let devices = [0, 1].map(|rank| job.platform.device(rank));
+    let attempt = || assert_usable(&Communicator::all(&devices, &config)?);
+    // Libraries are loaded.
+    attempt()?;
+    for (step, limit) in limits.enumerate() {
+        setrlimit(resource, Rlimit { current: Some(limit), ..plenty })?;
+        let outcome = attempt();
+        setrlimit(resource, plenty)?;
+        let Err(error) = outcome else { return Ok(assert!(step > 0, "the least limit is too high")) };
+        assert!(words.iter().any(|words| format!("{error:#}").contains(words)), "at {limit}: {error:#}");
+    }
+    unreachable!("the limits have no end")
+}
+
+fn few_descriptors(platform: Platform) -> Result<()> {
+    on_every_route(platform, &[()], |job, ()| {
+        let open = std::iter::once_with(|| fs::read_dir("/proc/self/fd").unwrap().count() as u64);
+        let limits = open.flat_map(|open| (open..).step_by(3));
+        until_it_works(&job, Resource::Nofile, limits, &["Too many open files", "file descriptor"])
+    })
+}
+
+fn little_address_space(platform: Platform) -> Result<()> {
+    on_every_route(platform, &[()], |job, ()| {
+        let pages = || fs::read_to_string("/proc/self/statm").unwrap().split(' ').next().unwrap().parse::<u64>();
+        let used = std::iter::once_with(|| pages().unwrap() * rustix::param::page_size() as u64);
+        let limits = used.flat_map(|used| (used + (1 << 20)..).step_by(5 << 20));
+        until_it_works(&job, Resource::As, limits, &["allocate", "temporarily unavailable"])
+    })
+}
+
+fn little_device_memory(platform: Platform) -> Result<()> {
+    let environment = platform.virtual_gpu().memory_mib(1).environment()?;
+    let batches = vec![Launch::Eager.of(sums(anyccl::DataType::I32, &[1]))];
+    let outcome =
+        Case { team: Team::processes(platform.backend, 2), batches }.run(&Launcher { environment, ..launcher() });
+    fails_with(outcome.map_err(|error| format!("{error:#}").to_lowercase().replace('_', " ")), "out of memory");
+    Ok(())
+}
+
+fn a_tiny_dev_shm(platform: Platform) -> Result<()> {
+    let bench = anyccl(&format!(
+        "bench all_reduce --backend {} --hosts 0,0,1 --ranks 3 -b 2M -e 2M -n 1 -w 0",
+        platform.backend
+    ));
+    let mut command = Command::new("unshare");
+    command.args([
+        "--map-root-user",
+        "--mount",
+        "sh",
+        "-ec",
+        "mount -t tmpfs -o size=1M none /dev/shm; exec \"$@\"",
+        "sh",
+    ]);
+    let table = output(command.args([bench.get_program()].into_iter().chain(bench.get_args()).collect_vec()))?;
+    assert!(table.contains("Out of bounds values : 0 OK"), "{table}");
+    Ok(())
+}
+
+/// The kernel lets no other process read or write one that is not dumpable. `fallbacks` has GPUs without IPC.
+fn no_copies_between_processes(platform: Platform) -> Result<()> {
+    set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    let (rank, peer) = with_peer_process(platform)?;
+    let mut buffer = rank.buffer(100_000)?;
+    buffer.write(0, &[1; 100_000])?;
+    rank.run(sum(&mut buffer))?;
+    assert_all(&buffer, 2);
+    drop(rank);
+    peer.map_or(Ok(()), |peer| peer.passes())
+}
