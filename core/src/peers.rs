@@ -46,14 +46,11 @@ impl Peers {
     /// This rank's end of a channel to a rank of another island. Each end opens it once.
     pub fn pipe(self: &Arc<Self>, peer: usize, channel: Channel) -> Result<Box<dyn Pipe>> {
         let (transport, cards) = self.transport.as_ref().expect("the peer is on another island");
-        let tag = match channel {
-            Channel::Collectives(number) => 2 * number,
-            Channel::Transfers(number) => 2 * number + 1,
-        };
-        let socket = Box::new(self.mesh.socket(peer, tag as u32)?);
+        let tag = channel.tag();
+        let socket = Box::new(self.mesh.socket(peer, tag)?);
         let may_stripe =
             matches!(channel, Channel::Collectives(_)) || self.team.ranks() <= MOST_RANKS_WITH_STRIPED_TRANSFERS;
-        let dial = may_stripe.then(|| self.dial(peer, tag as u32));
+        let dial = may_stripe.then(|| self.dial(peer, tag));
         let pipe = transport.open_with(socket, dial, &cards[peer], self.team.shares_host(peer), self.team.rank < peer);
         pipe.map_err(|error| Error::Connection(format!("cannot connect to rank {peer}: {error}")))
     }

@@ -28,6 +28,9 @@ run_on!([gpus]:
     a_peer_is_killed,
     calls_differ,
     an_idle_proxy_sleeps,
+);
+
+run_on!([gpu]:
     more_ranks_than_an_island_holds,
     programs_longer_than_a_block_holds,
     steps_wider_than_a_block_holds,

@@ -104,7 +104,7 @@ impl Child {
 
 /// Makes tests, named `function::platform`, of functions that take a [`Platform`].
 ///
-/// `gpus` is one device of each vendor; `kernels` adds the other warp sizes and dispatch styles.
+/// `gpu` is one device of either vendor, and `gpus` one of each; `kernels` adds the other warp sizes and dispatch styles.
 macro_rules! run_on {
     ($platforms:tt: $($test:ident),+ $(,)?) => {$(
         mod $test {
@@ -116,6 +116,12 @@ macro_rules! run_on {
     };
     (@cpu $test:ident) => {
         run_on!(@test $test cpu CPU);
+    };
+    (@gpu $test:ident) => {
+        #[cfg(feature = "cuda")]
+        run_on!(@test $test cuda CUDA);
+        #[cfg(all(feature = "hip", not(feature = "cuda")))]
+        run_on!(@test $test hip64 HIP64);
     };
     (@gpus $test:ident) => {
         #[cfg(feature = "cuda")]
