@@ -19,7 +19,7 @@ mod view;
 
 pub use anyccl_core::{
     Algorithm, Allowed, Config, DataType, Error, Islands, MAX_RANKS, Op, Protocol, Result, Seat, UniqueId, network,
-    settings,
+    settings, topology,
 };
 pub use backend::Backend;
 pub use buffer::Buffer;

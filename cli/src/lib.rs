@@ -16,6 +16,7 @@ mod names;
 pub mod reference;
 mod run;
 mod status;
+mod topo;
 
 /// Collective communication for NVIDIA GPUs, AMD GPUs and CPUs.
 #[derive(Parser)]
@@ -33,6 +34,8 @@ enum Command {
     Run(run::Options),
     /// Show which call each rank of a running job is in
     Status(status::Options),
+    /// Show a machine's parts and links, and the rings and trees that follow them
+    Topo(topo::Options),
     /// Run the ranks that standard input describes
     #[command(hide = true)]
     Worker,
@@ -59,6 +62,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Check(options) => check::run(&options, out),
         Command::Run(options) => run::run(&options),
         Command::Status(options) => status::run(&options, out),
+        Command::Topo(options) => topo::run(&options, out),
         Command::Worker => harness::worker::run(),
     }
 }

@@ -49,7 +49,9 @@ pub struct GpuExecutor {
 
 struct Loaded {
     offset: u32,
+    /// Of each variant.
     lanes: u8,
+    variants: u8,
     lane_words: u16,
     far_use: Option<FarUse>,
 }
@@ -210,7 +212,7 @@ impl GpuExecutor {
             first_sequence: (sequences_at / size_of::<u32>()) as u16,
             first_channel: first_channel as u8,
             lanes: program.lanes,
-            variants: 1,
+            variants: program.variants,
             blocks: self.blocks(work) as u8,
             position: self.team.islands.position(self.team.rank) as u8,
             island: self.layout.island() as u8,
@@ -275,11 +277,27 @@ impl Executor for GpuExecutor {
         self.programs.push(Loaded {
             offset: (self.layout.programs_at() + 8 * self.used_program_words) as u32,
             lanes: plan.staged.lanes.len() as u8,
+            variants: 1,
             lane_words: program.lane_words as u16,
             far_use,
         });
         self.used_program_words += program.words.len();
         Ok(self.programs.len() - 1)
+    }
+
+    /// As one program with the lanes of all, which the blocks take in turn.
+    fn load_variants(&mut self, plans: &[Plan]) -> Result<usize> {
+        let mut joined = plans[0].clone();
+        for plan in &plans[1..] {
+            joined.staged.lanes.extend_from_slice(&plan.staged.lanes);
+            if let Some((joined, direct)) = joined.direct.as_mut().zip(plan.direct.as_ref()) {
+                joined.lanes.extend_from_slice(&direct.lanes);
+            }
+        }
+        let number = self.load(&joined, false)?;
+        let program = &mut self.programs[number];
+        (program.lanes, program.variants) = (plans[0].staged.lanes.len() as u8, plans.len() as u8);
+        Ok(number)
     }
 
     unsafe fn launch(rows: &mut [Row<'_, Self>]) -> Result<()> {

@@ -36,4 +36,5 @@ mod results;
 mod settings;
 mod splits;
 mod streams;
+mod topology;
 mod transfers;
