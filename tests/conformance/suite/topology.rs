@@ -30,7 +30,7 @@ fn run(gpu: &VirtualGpu, mut team: Team, algorithm: Algorithm, file: &Path) -> R
     let collectives = team.collectives();
     let trials = of_counts(DataType::F32, &[3, 33_001]).filter(|trial| collectives.contains(&trial.collective));
     let case = Case { batches: vec![Launch::Eager.of(trials)], team };
-    Ok(case.run(&Launcher { environment: gpu.environment()?, ..launcher() })?)
+    case.run(&Launcher { environment: gpu.environment()?, ..launcher() })
 }
 
 fn schedules_that_follow_the_links_are_right(platform: Platform) -> Result<()> {
