@@ -154,8 +154,9 @@ impl Rank {
         self.communicator.peek().into_iter().for_each(|communicator| py.detach(move || communicator.abort()));
     }
 
-    fn close(&self, py: Python<'_>) {
-        let communicator = self.communicator.take();
-        py.detach(|| drop(communicator));
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        let Some(communicator) = self.communicator.take() else { return Ok(()) };
+        let has_streams = communicator.device() != Device::HOST;
+        wait(py, self.limit, move |patience| if has_streams { patience.finish(&[&communicator]) } else { Ok(()) })
     }
 }

@@ -54,16 +54,13 @@ def collectives(rank, groups):
 
 
 def training(groups):
-    """A group of one rank shows what the step costs without a peer."""
-    alone = dist.new_subgroups(1)[0]
     tokens, steps = torch.randint(scenarios.VOCABULARY, (4, 32)), {}
-    for group in *groups, alone:
+    for group in groups:
         model = scenarios.Transformer(width=256, layers=4, dtype=torch.float32)
         model = torch.nn.parallel.DistributedDataParallel(model, process_group=group)
         steps[group] = model, torch.optim.SGD(model.parameters(), lr=0.01), tokens
     millions = sum(parameter.numel() for parameter in model.parameters()) / 1e6
-    for name, first in (f"DDP step, {millions:.1f} M parameters", groups[0]), ("The same step without a peer", alone):
-        compare(name, lambda group: scenarios.step(*steps[group]), [first, groups[1]], rounds=21)
+    compare(f"DDP step, {millions:.1f} M parameters", lambda group: scenarios.step(*steps[group]), groups, rounds=21)
 
 
 def run_rank(rank, store, parts):

@@ -110,6 +110,19 @@ def test_uneven_lists_and_parts_of_the_output(rank):
 
 
 @process_group(2)
+def test_the_shorthands_of_a_group(rank):
+    group, tensor = dist.group.WORLD, torch.tensor([1.0, rank])
+    for call, expected in (
+        (lambda: group.allreduce([tensor], op=ReduceOp.MAX), [1, 1]),
+        (lambda: group.allreduce(tensor), [2, 2]),
+        (lambda: group.broadcast(tensor.add_(rank), 1), [3, 3]),
+    ):
+        assert call().wait() and tensor.tolist() == expected
+    with pytest.raises(TypeError, match="takes a list and options"):
+        group.reduce(tensor)
+
+
+@process_group(2)
 def test_coalesced_forms(rank):
     inputs = [torch.full((2 * size,), rank + 1.0) for size in (1, 50_000)]
     gathered = [torch.tensor([1.0, 2.0]).repeat_interleave(len(input)) for input in inputs]

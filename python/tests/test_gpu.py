@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import virtual_gpu as gpu
-from jobs import communicator, process_group
+from jobs import communicator, process_group, signal_soon
 from scenarios import blocks, every_collective, objects, same
 
 pytestmark = [
@@ -95,6 +95,20 @@ def test_ranks_of_every_kind_share_a_group(rank):
             dist.all_reduce(gpu.Tensor(torch.ones(1)))
     dist.all_reduce(tensor := torch.ones(2), dist._make_nccl_premul_sum(rank + 0.0))
     same(tensor, torch.full((2,), 6.0))
+
+
+@ranks_on("cuda", "cuda")
+def test_ctrl_c_ends_a_destroy_that_waits_for_the_gpu(rank):
+    store, tensor = dist.group.WORLD.get_group_store(), gpu.Tensor(torch.ones(1))
+    dist.all_reduce(tensor)
+    dist.barrier()
+    if rank == 0:
+        dist.all_reduce(tensor, async_op=True)
+        signal_soon()
+        with pytest.raises(KeyboardInterrupt):
+            dist.destroy_process_group()
+        store.set("left", "")
+    store.wait(["left"])
 
 
 @communicator(3, device=["cuda:1", "hip", "cpu"].__getitem__)

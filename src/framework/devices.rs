@@ -94,6 +94,13 @@ impl Devices {
         self.pairs.lock().values().try_for_each(|pair| pair.status())
     }
 
+    pub fn finish(&self, patience: &Patience<'_>) -> Result<()> {
+        let pairs: Vec<_> = self.pairs.lock().values().cloned().collect();
+        let settled = self.settled.get().map(|settled| &settled.communicator);
+        let on_gpus: Vec<_> = pairs.iter().map(|pair| &**pair).chain(settled).collect();
+        if on_gpus.is_empty() { Ok(()) } else { patience.finish(&on_gpus) }
+    }
+
     pub fn abort(&self) {
         self.host.abort();
         self.settled.get().inspect(|settled| settled.communicator.abort());

@@ -1,7 +1,8 @@
 use std::cell::Cell;
+use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::{Error, Result};
+use crate::{Communicator, Error, Result};
 
 /// How long a wait goes on. Its clock starts when it is first asked, so a short wait never reads the time.
 pub struct Patience<'a> {
@@ -44,6 +45,24 @@ impl<'a> Patience<'a> {
         outcome.map_err(|error| if self.end.get() == Some(End::TimedOut) { self.error() } else { error })
     }
 
+    /// Waits for what the communicators have in their streams, and aborts them if it is spent first.
+    pub fn finish(&self, communicators: &[&Communicator]) -> Result<()> {
+        thread::scope(|scope| {
+            // Their errors are for their calls to report.
+            let finish = || communicators.iter().for_each(|communicator| _ = communicator.finish());
+            let finishing = thread::Builder::new().spawn_scoped(scope, finish);
+            let finishing = finishing.map_err(Error::system("start a thread to wait in"))?;
+            while !finishing.is_finished() {
+                if self.is_spent() {
+                    communicators.iter().for_each(|communicator| communicator.abort());
+                    return Err(self.error());
+                }
+                rest(self.nap());
+            }
+            Ok(())
+        })
+    }
+
     /// Why it is spent.
     pub(super) fn error(&self) -> Error {
         match self.end.get() {
@@ -77,5 +96,5 @@ pub(super) fn nap_after(waited: Duration) -> Duration {
 }
 
 pub(super) fn rest(nap: Duration) {
-    if nap.is_zero() { std::thread::yield_now() } else { std::thread::sleep(nap) }
+    if nap.is_zero() { thread::yield_now() } else { thread::sleep(nap) }
 }

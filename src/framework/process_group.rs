@@ -188,10 +188,11 @@ impl ProcessGroup {
         }
     }
 
-    /// Waits for the collectives and sends that have been started on the host's arrays.
+    /// Waits for the collectives and sends that have been started, and for all that is in a GPU's streams.
     pub fn finish(&self, patience: &Patience<'_>) -> Result<()> {
         self.guarded(self.sequencer.take_turn(patience), patience)?;
-        self.guarded(self.post.wait(|mailbox| !mailbox.is_sending(), patience), patience)
+        self.guarded(self.post.wait(|mailbox| !mailbox.is_sending(), patience), patience)?;
+        self.guarded(self.devices.finish(patience), patience)
     }
 
     /// The error that has stopped the group's collectives, or its transfers between GPUs, if one has.

@@ -18,6 +18,8 @@ _OPS = {int(op): _NAMES.get(name, name.lower()) for name, op in dist.ReduceOp.Re
 
 
 def _one(tensors: list[Any]) -> Any:
+    if type(tensors) is not list and not isinstance(tensors, tuple):
+        raise TypeError("this method of anyccl's groups takes a list and options; call torch.distributed's function")
     if len(tensors) != 1:
         raise ValueError(f"a rank gives one tensor or one list of them, not {len(tensors)}")
     return tensors[0]
@@ -46,7 +48,13 @@ def _in_rows(tensor: Tensor, rows: list[int]) -> Any:
 
 
 class ProcessGroup(Core):
-    def allreduce(self, tensors: list[Tensor], opts: Any = None) -> Work:
+    def _shorthand(self, name: str, *arguments: Any, **named: Any) -> Any:
+        """PyTorch's own method makes a list and options of them, and calls this class's again."""
+        return getattr(dist.ProcessGroup, name)(self, *arguments, **named)
+
+    def allreduce(self, tensors: Any, opts: Any = None, *timeout: Any, **named: Any) -> Any:
+        if named or type(opts) is not dist.AllreduceOptions:
+            return self._shorthand("allreduce", tensors, *([] if opts is None else [opts]), *timeout, **named)
         tensor = _one(tensors)
         return self._call(_reduction("all_reduce", tensor, tensor, opts), tensors, opts)
 
@@ -57,9 +65,11 @@ class ProcessGroup(Core):
         tensor = _one(tensors)
         return self._call(_reduction("reduce", tensor, tensor, opts, opts.rootRank if opts else 0), tensors, opts)
 
-    def broadcast(self, tensors: list[Tensor], opts: Any = None) -> Work:
+    def broadcast(self, tensors: Any, opts: Any = None, *timeout: Any, **named: Any) -> Any:
+        if named or type(opts) is not dist.BroadcastOptions:
+            return self._shorthand("broadcast", tensors, *([] if opts is None else [opts]), *timeout, **named)
         tensor = _one(tensors)
-        return self._call(_move("broadcast", tensor, tensor, opts.rootRank if opts else 0), tensors, opts)
+        return self._call(_move("broadcast", tensor, tensor, opts.rootRank), tensors, opts)
 
     def allgather(self, output_tensors: list[list[Tensor]], input_tensors: list[Tensor], opts: Any = None) -> Work:
         outputs = _one(output_tensors)
