@@ -109,7 +109,7 @@ def test_bad_arguments_are_named(comm):
 def test_waits_release_the_gil_and_can_be_ended():
     def first_of_two(**options):
         id = anyccl.unique_id()
-        other = threading.Thread(target=lambda: idle.append(anyccl.Communicator(id, 1, 2)))
+        other = threading.Thread(target=lambda: idle.append(anyccl.Communicator(id, 1, 2)), daemon=True)
         other.start()
         first = anyccl.Communicator(id, 0, 2, **options)
         other.join()

@@ -67,8 +67,8 @@ def for_each_wait(rank, stop, kind, cause):
     for wait in WAITS.values():
         group = dist.new_group()
         if rank == 0:
-            stop(group)
             with pytest.raises(kind, match=cause):
+                stop(group)
                 wait(group)
         dist.barrier()
         with pytest.raises(dist.DistBackendError):
