@@ -179,7 +179,7 @@ impl Deferred {
     fn estimate(&self) -> Duration {
         let of_party = |party| {
             let own = self.calls.iter().chain(&self.biases).filter(|noted| noted.party == party);
-            own.map(|noted| self.communicator(party).estimate(&noted.call.shape))
+            own.map(|noted| self.communicator(party).estimate(&noted.call.shape).unwrap_or_default())
                 .fold(Duration::ZERO, Duration::saturating_add)
         };
         (0..self.parties.len()).map(Party).map(of_party).max().unwrap_or_default()

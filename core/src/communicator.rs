@@ -38,7 +38,8 @@ impl<D: Device> Communicator<D> {
     /// While it waits for the other ranks, it asks now and then whether to give up.
     pub fn join(device: D, seat: Seat, config: &Config, give_up: &dyn Fn() -> bool) -> Result<Self> {
         let (peers, Seat { id, rank, ranks }) = (Arc::new(setup::meet(&device, seat, config, give_up)?), seat);
-        let (executor, tuning) = setup::connect(&device, &peers, give_up)?;
+        let (executor, model) = setup::connect(&device, &peers, give_up)?;
+        let tuning = model.system().tuning;
         let Team { members, islands, name, .. } = &peers.team;
         let (backend, name) = (&members[rank].card.backend, *name);
         log::info!(
@@ -46,12 +47,12 @@ impl<D: Device> Communicator<D> {
             tuning.channels,
             islands.all().len()
         );
-        let planner = Planner::new(rank, islands.clone(), config.clone(), tuning);
+        let planner = Planner::new(rank, model);
         Ok(Self {
             watch: Watch::start(peers.clone(), executor.control())?,
             control: executor.control(),
             state: CallLock::new(State { executor, planner }),
-            registry: Arc::new(Registry::new(peers, tuning.direct_from.is_some())),
+            registry: Arc::new(Registry::new(peers, tuning.reaches_buffers)),
             device,
             name,
             rank,
@@ -153,6 +154,14 @@ impl<D: Device> Communicator<D> {
 
     pub fn config(&self) -> &Config {
         self.registry.peers.team.config()
+    }
+
+    pub(crate) fn team(&self) -> &Team {
+        &self.registry.peers.team
+    }
+
+    pub(crate) fn device(&self) -> &D {
+        &self.device
     }
 
     pub fn islands(&self) -> &Islands {

@@ -81,7 +81,7 @@ pub enum Protocol {
     Simple,
     /// A flag in every 8 bytes.
     Ll,
-    /// A flag in every 128 bytes. It needs a link on which such a store is indivisible, so it is used only if forced.
+    /// A flag in every 128 bytes. It needs a link on which such a store is indivisible, so it is chosen only over NVLink.
     Ll128,
 }
 
@@ -113,6 +113,8 @@ pub struct Config {
     pub min_channels: Option<usize>,
     /// `NCCL_MAX_CTAS`: the most, though never fewer than two. It beats `min_channels`.
     pub max_channels: Option<usize>,
+    /// `ANYCCL_TUNING_FILE`: a [table](crate::model::table) of measured choices. Ranks need not agree on it.
+    pub tuning_file: Option<PathBuf>,
     pub network: Network,
     /// `ANYCCL_INIT_TIMEOUT`: how long to wait for the other ranks to join.
     pub init_timeout: Duration,
@@ -139,6 +141,7 @@ impl Default for Config {
             fifo_bytes: None,
             min_channels: None,
             max_channels: None,
+            tuning_file: None,
             network: Network::default(),
             init_timeout: Duration::from_secs(600),
             heartbeat_timeout: Duration::from_secs(60),
@@ -162,7 +165,7 @@ impl Config {
 
     pub(crate) fn agrees_with(&self, other: &Self) -> bool {
         let Self { init_timeout, heartbeat_timeout, call_timeout, late_warning, .. } = *self;
-        let (network, plans) = (self.network.clone(), self.plans.clone());
-        *self == Self { init_timeout, heartbeat_timeout, call_timeout, late_warning, network, plans, ..other.clone() }
+        let (network, plans, tuning_file) = (self.network.clone(), self.plans.clone(), self.tuning_file.clone());
+        *self == Self { init_timeout, heartbeat_timeout, call_timeout, late_warning, network, plans, tuning_file, ..other.clone() }
     }
 }

@@ -12,6 +12,7 @@ use std::sync::atomic::AtomicU64;
 use anyccl_topology::BusId;
 use serde::{Deserialize, Serialize};
 
+use crate::model::Figures;
 use crate::schedule::{Binding, Plan};
 use crate::{Error, Fault, Footprint, Peers, Reduction, Result, Scalar, Shape, Tuning};
 
@@ -25,6 +26,12 @@ pub trait Device: Clone + Send + Sync + 'static {
     const CONNECTS_ON_FIRST_USE: bool;
 
     fn card(&self) -> Card;
+
+    /// How fast it is. Equal for all devices of one backend and architecture.
+    fn figures(&self) -> Figures;
+
+    /// The name of its model, by which a tuning table knows it.
+    fn hardware(&self) -> String;
 
     /// Where inboxes can be, best first. The first that works for all ranks of an island is used.
     fn placements(&self) -> &'static [Placement];
@@ -55,7 +62,7 @@ pub trait Executor: Send + Sized + 'static {
         Ok(Vec::new())
     }
 
-    /// What suits it.
+    /// What it can do.
     fn tuning(&self) -> Tuning;
 
     /// What all ranks will use, which is within that.
@@ -166,6 +173,8 @@ pub struct Task {
     pub fingerprint: u32,
     pub program: usize,
     pub replicas: usize,
+    /// No tile of the staged schedule is longer. It binds only where all ranks [can shorten](Tuning::shortens_tiles) them.
+    pub tile_bytes: usize,
     /// Where the last chunks are cut off.
     pub bytes: usize,
     pub staged: Binding,

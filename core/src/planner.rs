@@ -9,8 +9,9 @@ use crate::algorithms::imported::PlanId;
 use crate::algorithms::{self, Choice};
 use crate::call::invalid;
 use crate::device::{Executor, Task, Track};
+use crate::model::{Model, Pick};
 use crate::schedule::{Binding, Plan};
-use crate::{Call, Collective, Config, DataType, Footprint, Islands, Op, Reduction, Result, Shape, Tuning};
+use crate::{Call, Collective, DataType, Footprint, Op, Reduction, Result, Shape};
 
 #[derive(Clone, Copy)]
 struct Loaded {
@@ -40,9 +41,7 @@ const RECENT_BITS: u32 = 7;
 
 pub struct Planner {
     rank: usize,
-    islands: Islands,
-    config: Config,
-    tuning: Tuning,
+    pub model: Model,
     loaded: HashMap<Choice, Loaded>,
     pub imports: imports::Imports,
     /// The program of [`Communicator::accumulate`](crate::Communicator::accumulate).
@@ -73,17 +72,20 @@ pub fn footprint(call: &Call, rank: usize, ranks: usize) -> Result<Footprint> {
 }
 
 impl Planner {
-    pub fn new(rank: usize, islands: Islands, config: Config, tuning: Tuning) -> Self {
+    pub fn new(rank: usize, model: Model) -> Self {
         Self {
             rank,
-            islands,
-            config,
-            tuning,
+            model,
             loaded: HashMap::new(),
             imports: Default::default(),
             accumulation: None,
             recent: Box::new([None; 1 << RECENT_BITS]),
         }
+    }
+
+    pub fn pin(&mut self, pinned: Option<(Collective, Pick)>) -> Result<()> {
+        self.recent.fill(None);
+        self.model.pin(pinned)
     }
 
     #[inline(always)]
@@ -100,15 +102,17 @@ impl Planner {
 
     #[cold]
     fn new_task(&mut self, call: &Call, executor: &mut impl Executor) -> Result<Task> {
-        let footprint = footprint(call, self.rank, self.islands.ranks())?;
+        let footprint = footprint(call, self.rank, self.model.system().ranks())?;
         let (shape @ Shape { collective, data_type, .. }, has_factor) = (call.shape, call.factor.is_some());
-        let choice = self.tuning.choose(&self.config, &shape, has_factor, &self.islands);
+        let pick = self.model.pick(&shape, self.rank);
+        let choice = self.model.choice(&shape, has_factor, &pick);
         let import = self.import(call, &choice, executor)?;
         let loaded = import.map_or_else(|| self.load(choice, executor), |(loaded, _)| Ok(loaded))?;
 
         let block = shape.block_bytes();
-        let bytes = if collective.has_block_per_rank() { block * self.islands.ranks() } else { block };
-        let replicas = self.tuning.replicas(&choice, bytes, loaded.lanes);
+        let bytes = if collective.has_block_per_rank() { block * self.model.system().ranks() } else { block };
+        // An imported plan may have more lanes than the schedule that was priced.
+        let replicas = pick.replicas.min(self.model.system().tuning.channels / loaded.lanes).max(1);
         // Replicas have equal shares, so the links are loaded evenly only if all variants have as many.
         let replicas = if replicas > loaded.variants { replicas - replicas % loaded.variants } else { replicas };
         let bind = |chunks| match collective.has_block_per_rank() {
@@ -127,6 +131,7 @@ impl Planner {
             fingerprint: shape.fingerprint(has_factor) ^ import.map_or(0, |(_, digest)| digest as u32),
             program: loaded.program,
             replicas,
+            tile_bytes: pick.tile_bytes.filter(|_| import.is_none()).unwrap_or(usize::MAX),
             bytes,
             staged: bind(loaded.staged_chunks),
             direct: loaded.direct_chunks.map(bind),
@@ -138,9 +143,9 @@ impl Planner {
             },
             scaling: if has_factor { Reduction::Scale } else { Reduction::Mean },
             mean_scalar: match data_type {
-                _ if data_type.is_integer() => self.islands.ranks() as u64,
-                DataType::F64 => (self.islands.ranks() as f64).recip().to_bits(),
-                _ => (self.islands.ranks() as f32).recip().to_bits().into(),
+                _ if data_type.is_integer() => self.model.system().ranks() as u64,
+                DataType::F64 => (self.model.system().ranks() as f64).recip().to_bits(),
+                _ => (self.model.system().ranks() as f32).recip().to_bits().into(),
             },
         })
     }
@@ -150,13 +155,13 @@ impl Planner {
             Entry::Occupied(entry) => *entry.get(),
             Entry::Vacant(entry) => {
                 log::debug!("rank {}: loading {choice:?}", self.rank);
-                let plan = algorithms::plan(choice, self.rank, &self.islands);
-                let variants = algorithms::variant_count(choice, &self.islands);
-                let variants = variants.min(self.tuning.channels / plan.staged.lanes.len()).max(1);
+                let plan = algorithms::plan(choice, self.rank, &self.model.system().islands);
+                let variants = algorithms::variant_count(choice, &self.model.system().islands);
+                let variants = variants.min(self.model.system().tuning.channels / plan.staged.lanes.len()).max(1);
                 let program = match variants {
                     1 => executor.load(&plan, choice.collective.is_transfer())?,
                     _ => executor.load_variants(&Vec::from_iter(
-                        algorithms::variants(choice, self.rank, &self.islands).take(variants),
+                        algorithms::variants(choice, self.rank, &self.model.system().islands).take(variants),
                     ))?,
                 };
                 *entry.insert(Loaded::new(program, variants, &plan))

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::agent::{Agent, Request};
 use crate::device::{Device, Executor, Placement};
+use crate::model::{self, Abilities, Model};
 use crate::network::Network;
-use crate::{Config, Error, Islands, MAX_RANKS, Member, Peers, Result, Seat, Team, Tuning, UniqueId, machines};
+use crate::{Config, Error, Islands, MAX_RANKS, Member, Peers, Result, Seat, Team, UniqueId, machines};
 
 /// Process ids alone repeat across containers, and a random number alone is inherited by a fork.
 fn process_identity() -> u128 {
@@ -104,13 +105,13 @@ enum Stage {
 /// What each rank tells all others after each stage.
 #[derive(Serialize, Deserialize)]
 enum Report {
-    Ready(Tuning),
+    Ready(Abilities),
     Going,
     Failed { cause: String, has_fallback: bool },
 }
 
 /// Each island tries its placements with known data, until one works between all its ranks. The islands go in step.
-pub fn connect<D: Device>(device: &D, peers: &Arc<Peers>, give_up: &dyn Fn() -> bool) -> Result<(D::Executor, Tuning)> {
+pub fn connect<D: Device>(device: &D, peers: &Arc<Peers>, give_up: &dyn Fn() -> bool) -> Result<(D::Executor, Model)> {
     let (team, own) = (&peers.team, &peers.team.members[peers.team.rank]);
     let mut placements = if own.placements.is_empty() { &device.placements()[..1] } else { &own.placements[..] };
     let (mut stage, mut executor) = (Some(Stage::Make), None);
@@ -118,7 +119,7 @@ pub fn connect<D: Device>(device: &D, peers: &Arc<Peers>, give_up: &dyn Fn() -> 
         let outcome = stage.map_or(Ok(None), |stage| carry_out(stage, device, peers, placements[0], &mut executor));
         let report = match (&outcome, &executor) {
             (Err(error), _) => Report::Failed { cause: error.to_string(), has_fallback: placements.len() > 1 },
-            (Ok(None), Some(executor)) => Report::Ready(executor.tuning()),
+            (Ok(None), Some(executor)) => Report::Ready(Abilities::of(device, executor, team, placements[0])),
             (Ok(_), _) => Report::Going,
         };
         let reports = peers.mesh.exchange_unless(&report, give_up)?;
@@ -137,17 +138,16 @@ pub fn connect<D: Device>(device: &D, peers: &Arc<Peers>, give_up: &dyn Fn() -> 
             continue;
         }
         stage = outcome?;
-        let tunings =
-            reports.iter().map(|report| if let Report::Ready(tuning) = report { Some(*tuning) } else { None });
-        if let Some(tunings) = tunings.collect::<Option<Vec<_>>>()
+        let abilities = reports.into_iter().map(|report| if let Report::Ready(it) = report { Some(it) } else { None });
+        if let Some(abilities) = abilities.collect::<Option<Vec<_>>>()
             && let Some(mut executor) = executor.take()
         {
             if !D::CONNECTS_ON_FIRST_USE {
                 peers.inboxes.lock().own = None;
             }
-            let tuning = Tuning::common(&tunings, &team.islands);
-            executor.agree(&tuning);
-            return Ok((executor, tuning));
+            let model = model::join(device, peers, &abilities, give_up)?;
+            executor.agree(&model.system().tuning);
+            return Ok((executor, model));
         }
     }
 }

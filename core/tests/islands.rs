@@ -2,17 +2,14 @@
 
 mod support;
 
-use std::collections::BTreeSet;
 use std::iter::repeat_n;
 
 use anyccl_core::Algorithm::{self, *};
 use anyccl_core::Collective::{self, *};
 use anyccl_core::algorithms::{Choice, Scaling, plan};
 use anyccl_core::schedule::{Operand, Plan, Step};
-use anyccl_core::{Config, DataType, Islands, Protocol, Shape, Tuning};
+use anyccl_core::Islands;
 use support::{flaw, is_hierarchical, plain, plans, scalings, sizes};
-
-const WITH_HIERARCHY: [Collective; 6] = [AllReduce, ReduceScatter, AllGather, Broadcast, Reduce, Barrier];
 
 fn keys(sizes: &[usize]) -> Vec<usize> {
     sizes.iter().enumerate().flat_map(|(island, &size)| repeat_n(island, size)).collect()
@@ -89,32 +86,6 @@ fn senders(plan: &Plan) -> impl Iterator<Item = usize> {
 fn arrivals(plans: &[Plan], islands: &Islands) -> Vec<usize> {
     let at = |(rank, plan)| senders(plan).filter(|&sender| islands.of(sender) != islands.of(rank)).count();
     plans.iter().enumerate().map(at).collect()
-}
-
-fn far_peers(choice: Choice, rank: usize, islands: &Islands) -> BTreeSet<usize> {
-    let plan = plan(choice, rank, islands);
-    let in_folds = steps(&plan).flat_map(Step::folds).flat_map(|fold| fold.operands()).filter_map(peer);
-    let bare = steps(&plan).flat_map(|step| step.waits().iter().chain(step.signals())).copied();
-    in_folds.chain(bare).filter(|&peer| islands.of(peer) != islands.of(rank)).collect()
-}
-
-fn choose(config: &Config, collective: Collective, bytes: usize, islands: &Islands) -> Choice {
-    let tuning = Tuning {
-        message_bytes: 1 << 16,
-        scratch_bytes: 1 << 20,
-        one_shot_up_to: 8 << 10,
-        ll_up_to: 8 << 10,
-        direct_from: Some(0),
-        channels: 2,
-        transfer_channels: 1,
-        ll_replica_bytes: usize::MAX,
-        simple_replica_bytes: usize::MAX,
-    };
-    tuning.choose(config, &Shape::new(collective, bytes, DataType::U8), false, islands)
-}
-
-fn block_sizes() -> impl Iterator<Item = usize> {
-    (3..=28).map(|power| 1 << power)
 }
 
 #[test]
@@ -217,7 +188,7 @@ fn all_ranks_share_the_traffic_of_an_all_reduce() {
 fn a_small_all_reduce_takes_a_hop_for_every_factor_of_four_islands() {
     for (count, hops) in [(2, 1), (4, 1), (5, 2), (16, 2), (17, 3), (64, 3), (100, 4)] {
         let islands = interleaved(&vec![2; count]);
-        let plans = plans(choose(&Config::default(), AllReduce, 8, &islands), &islands);
+        let plans = plans(plain(AllReduce, 0, HierarchicalTree), &islands);
         let rounds = plans.iter().enumerate().map(|(rank, plan)| {
             let is_far = |operand| peer(operand).is_some_and(|peer| islands.of(peer) != islands.of(rank));
             steps(plan).flat_map(Step::folds).filter(|fold| fold.sources.iter().any(is_far)).count()
@@ -231,59 +202,5 @@ fn the_flat_ring_enters_each_island_once() {
     for islands in small_layouts().filter(|it| !it.is_one()) {
         let arrivals = arrivals(&plans(plain(AllReduce, 0, Ring), &islands), &islands);
         assert_eq!(arrivals.iter().filter(|&&chunks| chunks > 0).count(), islands.all().len());
-    }
-}
-
-#[test]
-fn the_default_choices_need_few_far_peers() {
-    for islands in large_layouts().into_iter().chain([consecutive(&[8; 512]), consecutive(&[1; 4096])]) {
-        let all_sizes = |collective| block_sizes().map(move |bytes| (collective, bytes));
-        let calls = WITH_HIERARCHY.into_iter().flat_map(all_sizes).chain([(AllToAll, 8)]);
-        let mut choices = Vec::from_iter(calls.map(|(it, bytes)| choose(&Config::default(), it, bytes, &islands)));
-        choices.dedup();
-        let ranks = islands.ranks();
-        for choice in choices {
-            assert_eq!((choice.protocol, choice.direct), (Protocol::Simple, None));
-            let sample = (0..ranks).step_by(if ranks > 256 { 1365 } else { 1 });
-            let most = sample.map(|rank| far_peers(choice, rank, &islands).len()).max().unwrap();
-            assert!(most <= 2 * ranks.next_power_of_two().ilog2() as usize, "{most} for {choice:?} on {ranks} ranks");
-        }
-    }
-}
-
-#[test]
-fn the_choice_follows_size_and_shape() {
-    for (sizes, collective, bytes, expected) in [
-        (&[1, 1][..], AllReduce, 8, OneShot),
-        (&[1, 1], AllReduce, 32 << 20, OneShot),
-        (&[1; 4], AllReduce, 32 << 20, TwoShot),
-        (&[8; 4], AllReduce, 8, HierarchicalTree),
-        (&[8; 4], AllReduce, 256 << 10, HierarchicalDoubling),
-        (&[8; 4], AllReduce, 32 << 20, Hierarchical),
-        (&[1; 64], AllReduce, 256 << 10, HalvingDoubling),
-        (&[8; 32], AllGather, 8, HalvingDoubling),
-        (&[8; 32], AllGather, 1 << 20, Hierarchical),
-        (&[8; 4], AllToAll, 8, Bruck),
-        (&[8; 4], AllToAll, 1 << 20, OneShot),
-        (&[32], AllReduce, 8, OneShot),
-        (&[32], AllReduce, 32 << 20, TwoShot),
-    ] {
-        let chosen = choose(&Config::default(), collective, bytes, &consecutive(sizes)).staged;
-        assert_eq!(chosen, expected, "{collective} of {bytes} bytes on {sizes:?}");
-    }
-}
-
-#[test]
-fn a_reproducible_choice_folds_once_on_any_islands() {
-    let mut config = Config::default();
-    config.reproducible = true;
-    for forced in [None, Some(Hierarchical)] {
-        config.algorithms = forced.into();
-        for islands in small_layouts().chain(large_layouts()) {
-            for (collective, bytes) in block_sizes().flat_map(|it| [(AllReduce, it), (Reduce, it), (ReduceScatter, it)])
-            {
-                assert!(choose(&config, collective, bytes, &islands).staged.is_reproducible());
-            }
-        }
     }
 }

@@ -1,12 +1,14 @@
 use std::sync::Arc;
 
 use anyccl_core::device::{Card, Device, Export, Located, Mapping, Placement};
+use anyccl_core::model::Figures;
+use anyccl_core::topology::GpuModel;
 use anyccl_core::{Error, Peers, Result};
 
 use crate::driver::Memory;
 use crate::executor::GpuExecutor;
 use crate::import::{Imported, PeerBuffer};
-use crate::{Gpu, lease};
+use crate::{Gpu, figures, lease};
 
 impl Device for Gpu {
     type Executor = GpuExecutor;
@@ -23,6 +25,14 @@ impl Device for Gpu {
             bus: self.properties().bus.parse().ok(),
             processors: (0..count.div_ceil(64)).map(word).collect(),
         }
+    }
+
+    fn figures(&self) -> Figures {
+        figures::figures(GpuModel::of_architecture(&self.properties().architecture))
+    }
+
+    fn hardware(&self) -> String {
+        self.properties().name.clone()
     }
 
     fn placements(&self) -> &'static [Placement] {

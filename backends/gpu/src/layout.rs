@@ -2,7 +2,8 @@
 
 use anyccl_core::device::TRANSLATION_TABLES;
 use anyccl_core::schedule::Schedule;
-use anyccl_core::{Error, Islands, MAX_RANKS, Protocol, Result, Team, Tuning};
+use anyccl_core::model::keeps_lines_whole;
+use anyccl_core::{Allowed, Config, Error, Islands, MAX_RANKS, Protocol, Result, Team, Tuning};
 use anyccl_kernels::abi::{
     self, InboxHead, LINE_BYTES, LINE_DATA_BYTES, LinkState, MAX_CHANNELS, MAX_ISLAND, MAX_TRANSFER_CHANNELS, Mailbox,
     SLOTS, Tiling, Workspace,
@@ -72,17 +73,25 @@ pub fn share_a_gpu(team: &Team, rank: usize, other: usize) -> bool {
 
 impl Layout {
     pub fn new(team: &Team) -> Result<Self> {
-        let (ranks, island) = (team.ranks(), team.islands.around(team.rank));
-        // Enough blocks to fill the links between GPUs; ranks that share one are bound by its memory and need more.
-        let config = team.config();
-        let mut channels = config.max_channels.map_or(MAX_CHANNELS, |most| most.clamp(LEAST_CHANNELS, MAX_CHANNELS));
-        for &rank in island {
+        let gpu = |&rank: &usize| {
             let (member, sharing) = (&team.members[rank], sharing(team, rank));
             let multiprocessors = member.card.processors.iter().map(|word| word.count_ones() as usize).sum::<usize>();
             let most = MOST_RANKS_PER_GPU.min(multiprocessors / LEAST_CHANNELS);
             if sharing > most {
                 return Err(Error::InvalidUsage(format!("{sharing} ranks share one GPU, which can hold {most}")));
             }
+            Ok((multiprocessors, sharing))
+        };
+        let gpus = team.islands.around(team.rank).iter().map(gpu).collect::<Result<Vec<_>>>()?;
+        Ok(Self::on(&team.islands, team.rank, team.config(), gpus))
+    }
+
+    /// `gpus` has the multiprocessors of each GPU of the rank's island, and how many ranks share it.
+    pub fn on(islands: &Islands, rank: usize, config: &Config, gpus: impl IntoIterator<Item = (usize, usize)>) -> Self {
+        let (ranks, island) = (islands.ranks(), islands.around(rank));
+        // Enough blocks to fill the links between GPUs; ranks that share one are bound by its memory and need more.
+        let mut channels = config.max_channels.map_or(MAX_CHANNELS, |most| most.clamp(LEAST_CHANNELS, MAX_CHANNELS));
+        for (multiprocessors, sharing) in gpus {
             let enough = match sharing > 1 || ranks == 1 {
                 _ if island.len() < ranks => FAR_CHANNELS,
                 true => MAX_CHANNELS,
@@ -90,11 +99,11 @@ impl Layout {
             };
             channels = channels.min(multiprocessors / sharing).min(enough.max(config.min_channels.unwrap_or(0)));
         }
-        // LL128 is used only when forced. Otherwise Simple has its room.
-        let has_ll128 = config.protocols.forces(Protocol::Ll128);
-        let most_slot =
-            config.fifo_bytes.map_or(usize::MAX, |bytes| LEAST_SLOT.max(slot_for_parts(ranks)).max(bytes / SLOTS));
-        Ok(Self::fit(ranks, island.len() - 1, channels, has_ll128, most_slot))
+        // Where LL128 cannot be chosen, Simple has its room.
+        let may_choose = config.protocols == Allowed::default() && !config.p2p_disabled && keeps_lines_whole(islands);
+        let has_ll128 = may_choose || config.protocols.forces(Protocol::Ll128);
+        let most_slot = config.fifo_bytes.map_or(usize::MAX, |bytes| LEAST_SLOT.max(bytes / SLOTS));
+        Self::fit(ranks, island.len() - 1, channels, has_ll128, most_slot)
     }
 
     fn fit(ranks: usize, neighbours: usize, channels: usize, has_ll128: bool, most_slot: usize) -> Self {
@@ -224,20 +233,17 @@ impl Layout {
         self.scratch_at() + self.channels * self.scratch_bytes()
     }
 
-    pub fn tuning(&self, buffers_reachable: bool) -> Tuning {
-        let peers = self.ranks.max(2) - 1;
-        // One pass of all blocks over their LL slots: beyond it, the flags cost more than a fence.
-        let ll_up_to = (self.channels * self.ll_room / 2).min(128 << 10);
+    pub fn tuning(&self, reaches_buffers: bool) -> Tuning {
         Tuning {
-            one_shot_up_to: (256 << 10) / peers,
-            ll_up_to: if self.ranks == 1 { 0 } else { ll_up_to },
-            direct_from: buffers_reachable.then_some(ll_up_to + 1),
             channels: self.channels,
             transfer_channels: self.transfer_channels,
-            ll_replica_bytes: 2 << 10,
-            simple_replica_bytes: if self.has_far_peers() { 64 << 10 } else { 16 << 10 },
+            most_replicas: self.channels,
             message_bytes: self.simple_room,
             scratch_bytes: self.scratch_bytes(),
+            ll_bytes: self.ll_room / 2,
+            ll128_bytes: self.ll128_room / LINE_BYTES * LINE_DATA_BYTES,
+            shortens_tiles: false,
+            reaches_buffers,
         }
     }
 }

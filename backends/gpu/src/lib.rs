@@ -6,6 +6,7 @@ mod direct;
 pub mod driver;
 mod executor;
 mod far;
+mod figures;
 mod gpu;
 mod import;
 mod launch;

@@ -1,10 +1,11 @@
 use std::sync::Arc;
 
 use anyccl_core::device::{Card, Device, Export, Located, Mapping, Placement};
+use anyccl_core::model::Figures;
 use anyccl_core::{Peers, Result, SharedMemory};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
-use crate::allocation;
+use crate::{allocation, figures};
 use crate::executor::HostExecutor;
 
 /// The CPU that a rank's calls are made on.
@@ -26,6 +27,14 @@ impl Device for Host {
             bus: None,
             processors: (0..CpuSet::MAX_CPU / 64).map(word).collect(),
         }
+    }
+
+    fn figures(&self) -> Figures {
+        figures::FIGURES
+    }
+
+    fn hardware(&self) -> String {
+        figures::hardware()
     }
 
     fn placements(&self) -> &'static [Placement] {

@@ -6,14 +6,11 @@ use anyccl_core::schedule::Plan;
 use anyccl_core::{Error, Fault, FaultKind, Peers, Result, SharedMemory, Team, Tuning};
 
 use crate::channel::Channel;
-use crate::drive;
-use crate::inbox::{CHANNELS, Head, HostControl, Inbox, LANES, Layout, TRANSFER_CHANNEL};
+use crate::{drive, figures};
+use crate::inbox::{CHANNELS, Head, HostControl, Inbox, Layout, TRANSFER_CHANNEL};
 use crate::program::Program;
 use crate::reduce::{InstructionSet, Kernels};
 use crate::run::Workbench;
-
-/// What a rank without neighbours offers, having no slots to fit. Each message costs two system calls.
-const FAR_MESSAGE_BYTES: usize = 512 << 10;
 
 pub struct HostExecutor {
     pub(crate) bench: Workbench,
@@ -72,8 +69,7 @@ impl HostExecutor {
         if config.first_count != 0 {
             inbox.count_from(config.first_count);
         }
-        let alone = config.fifo_bytes.map_or(FAR_MESSAGE_BYTES, |_| layout.slot_bytes);
-        let message_bytes = if island == 1 { alone } else { layout.slot_bytes };
+        let Tuning { message_bytes, scratch_bytes, .. } = figures::tuning(island, config);
         let recorder = Recorder::new(team.ranks(), config.first_count);
         let setting = Setting {
             control: Arc::new(HostControl::new(inbox, team, recorder.words())),
@@ -81,7 +77,7 @@ impl HostExecutor {
             programs: Vec::new(),
             kernels: Kernels::new(InstructionSet::best()),
             message_bytes,
-            scratch_bytes: 2 * message_bytes,
+            scratch_bytes,
             crowded: is_crowded(team),
             has_far_peers: !team.islands.is_one(),
             peers: peers.clone(),
@@ -104,26 +100,8 @@ impl Executor for HostExecutor {
     type Control = HostControl;
 
     fn tuning(&self) -> Tuning {
-        let Setting { peers, crowded, message_bytes, scratch_bytes, .. } = &self.setting;
-        let peers = peers.team.ranks().max(2) - 1;
-        // A hop costs a trip between caches, or a context switch where ranks share cores. Between two ranks one-shot
-        // moves no more data than two-shot, but touches it more often.
-        let one_shot_up_to = match (peers, crowded) {
-            (1, _) => 128 << 10,
-            (_, false) => (16 << 10) / peers,
-            (_, true) => (32 << 10) / peers,
-        };
-        Tuning {
-            one_shot_up_to,
-            ll_up_to: usize::MAX,
-            direct_from: Some(one_shot_up_to.min(16 << 10) + 1),
-            channels: LANES,
-            transfer_channels: 1,
-            ll_replica_bytes: usize::MAX,
-            simple_replica_bytes: usize::MAX,
-            message_bytes: *message_bytes,
-            scratch_bytes: *scratch_bytes,
-        }
+        let team = &self.setting.peers.team;
+        figures::tuning(team.islands.around(team.rank).len(), team.config())
     }
 
     fn agree(&mut self, tuning: &Tuning) {

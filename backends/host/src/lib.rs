@@ -9,6 +9,7 @@ mod drive;
 mod executor;
 mod far;
 mod far_lane;
+mod figures;
 mod gate;
 mod inbox;
 mod lane;

@@ -16,13 +16,6 @@ use crate::program::Routine;
 /// Of a longer message, the sender would lose lines that it is still writing.
 const MOST_ANTICIPATED_BYTES: usize = 1024;
 
-/// Messages that flow one way pass through all of a link's slots, which must then fit the cache together. And only
-/// several tiles keep both ends busy.
-#[inline(always)]
-fn one_way_tile_bytes(chunk_bytes: usize) -> usize {
-    (chunk_bytes / 8).clamp(16 << 10, 24 << 10) & !4095
-}
-
 /// What calls change.
 pub struct Workbench {
     pub channels: Vec<Channel>,
@@ -91,18 +84,13 @@ impl<'a> Run<'a> {
             if task.track == Track::Collectives { (0, number) } else { (TRANSFER_CHANNEL, 0) };
         let is_one_way = task.shape.collective.has_root();
         let is_short = (routine.inline_below..=MOST_ANTICIPATED_BYTES).contains(&task.staged.chunk_bytes);
-        let longest_tile = if is_one_way && !setting.crowded && !setting.has_far_peers {
-            one_way_tile_bytes(task.staged.chunk_bytes)
-        } else {
-            usize::MAX
-        };
         let kernels = setting.kernels.of(task.shape.data_type);
         let job = Job {
             input: work.input,
             output: work.output,
             bytes: task.bytes,
             chunk_bytes: task.staged.chunk_bytes,
-            tile_bytes: routine.tile_bytes.min(longest_tile),
+            tile_bytes: routine.tile_bytes.min(task.tile_bytes),
             anticipated_bytes: if is_short { task.staged.chunk_bytes } else { 0 },
             is_one_way,
             inline_below: routine.inline_below,

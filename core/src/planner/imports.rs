@@ -7,6 +7,7 @@ use super::{Loaded, Planner};
 use crate::algorithms::imported::{Recipe, Terms, Variant};
 use crate::algorithms::{Choice, Scaling};
 use crate::device::Executor;
+use crate::model::System;
 use crate::schedule::{Operand, Plan, Schedule};
 use crate::{Call, Error, Op, Result};
 
@@ -35,7 +36,7 @@ impl Planner {
         let recipes = named.clone().map_or_else(|| serving.cloned().collect(), |recipe| vec![recipe]);
         for recipe in recipes {
             let terms = recipe.terms();
-            if self.config.reproducible && terms.reduces && (named.is_none() || !call.shape.data_type.is_integer()) {
+            if self.model.config().reproducible && terms.reduces && (named.is_none() || !call.shape.data_type.is_integer()) {
                 let cause =
                     format!("the plan {} sets an order of summation, which ANYCCL_REPRODUCIBLE forbids", terms.name);
                 return if named.is_some() { Err(Error::InvalidUsage(cause)) } else { Ok(None) };
@@ -68,18 +69,20 @@ impl Planner {
             }
             other => other,
         };
+        let tuning = &self.model.system().tuning;
         Variant {
             protocol: built_in.protocol,
             scaling,
             direct: built_in.direct.is_some(),
             // Lanes are worth something only where replicas are.
-            most_lanes: self.tuning.replicas(built_in, isize::MAX as usize, 1),
+            most_lanes: tuning.channels.min(tuning.most_replicas),
         }
     }
 
     /// Every rank finds alike whether the plans fit, since it looks at all of them.
     fn own_part(&self, terms: &Terms, plans: &[Plan]) -> Result<Plan> {
-        let is_far = |rank: usize, peer: &usize| !self.islands.around(rank).contains(peer);
+        let System { islands, tuning, .. } = self.model.system();
+        let is_far = |rank: usize, peer: &usize| !islands.around(rank).contains(peer);
         let far_peers = |(rank, plan): (usize, &Plan)| {
             let folds = plan.staged.lanes.iter().flat_map(|lane| &lane.tiled).flat_map(|step| step.folds());
             let peers = folds.flat_map(|fold| fold.operands()).filter_map(|operand| match *operand {
@@ -92,7 +95,7 @@ impl Planner {
         let fitted =
             |plan: &Plan| Plan { staged: Schedule { far_peers, ..plan.staged.clone() }, direct: plan.direct.clone() };
         let fits = |schedule: &Schedule| {
-            let tile = schedule.tile_bytes(self.tuning.message_bytes, self.tuning.scratch_bytes);
+            let tile = schedule.tile_bytes(tuning.message_bytes, tuning.scratch_bytes);
             tile != Some(0) && schedule.chunks <= MOST && schedule.lanes.iter().all(|lane| lane.tiled.len() <= MOST)
         };
         if !plans.iter().map(fitted).all(|plan| plan.direct.iter().chain([&plan.staged]).all(fits)) {

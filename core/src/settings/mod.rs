@@ -10,6 +10,7 @@ mod tests;
 
 use std::path::PathBuf;
 
+pub(crate) use conf_file::read as read_text;
 pub use logger::Verbosity;
 pub use sources::{Given, Origin, Sources};
 use strum::{Display, VariantArray};

@@ -57,6 +57,7 @@ pub static TABLE: &[Setting] = table! {
             "Reduce only with algorithms that fold each element once, in rank order.";
         "NCCL_ALGO" => config.algorithms, "by size", "The algorithms that collectives may use.";
         "NCCL_PROTO" => config.protocols, "by size", "The protocols that collectives and transfers may use.";
+        "ANYCCL_TUNING_FILE" => config.tuning_file, "none", "A table of measured choices, from `anyccl tune`.";
         "NCCL_P2P_DISABLE" => config.p2p_disabled, "0",
             "GPU ranks go through pinned host memory, and map none of each other's.";
         "NCCL_BUFFSIZE" => config.fifo_bytes, "by the number of ranks",
@@ -83,6 +84,10 @@ pub static TABLE: &[Setting] = table! {
         SYSTEM_CONF_FILE => system_conf_file, DEFAULT_SYSTEM_CONF_FILE, "The machine's conf file. Likewise.";
         "NCCL_SOCKET_IFNAME" => config.network.interfaces, "any", "The network interfaces to use.";
         "NCCL_SOCKET_FAMILY" => config.network.family, "either", "The version of IP to use.";
+        "NCCL_NSOCKS_PERTHREAD" => config.network.sockets_per_thread, "4 between machines, else 1",
+            "The sockets that a TCP pipe spreads long messages over.";
+        "NCCL_SOCKET_NTHREADS" => config.network.socket_threads, "1",
+            "Multiplies those sockets, and sets them if it stands alone. It starts no thread.";
         "NCCL_COMM_ID" => config.network.root, "none", "Where rank 0 listens, in place of a shared unique id.";
         SECRET => config.network.secret, "the file ~/.anyccl/secret",
             "What ranks prove to each other where no unique id is passed round.";

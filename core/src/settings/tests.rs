@@ -134,3 +134,10 @@ fn the_docs_hold_the_table() {
     let docs = fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs/settings.md")).unwrap();
     assert!(docs.contains(&format!("|---|\n{rows}\n")), "the table in docs/settings.md must have these rows:\n{rows}");
 }
+
+#[test]
+fn the_numbers_of_sockets_multiply() {
+    let sockets = |text: &str| from_file(text.as_bytes()).unwrap().config.network.transport_options(None).sockets;
+    let texts = ["", "NCCL_SOCKET_NTHREADS=2", "NCCL_NSOCKS_PERTHREAD=3\nNCCL_SOCKET_NTHREADS=2"];
+    assert_eq!(texts.map(sockets), [None, Some(2), Some(6)]);
+}

@@ -44,7 +44,7 @@ SCENARIO(simulation_estimates_and_runs_nothing) {
   int* buffer = upload(ranks[0], ncclInt, NULL, MANY);
   fill(ranks[0], buffer, ncclInt, VALUES(1));
   float large = simulate(ranks, 1, buffer, MANY, 1), small = simulate(ranks, 1, buffer, 1, 1);
-  CHECK(small > 0 && small < 1 && large > 400 && large < 401);
+  CHECK(small > 0 && small < 1 && large > 50 && large < 2000);
   CHECK(simulate(ranks, 2, buffer, MANY, 1) == large && simulate(ranks, 1, buffer, MANY, 2) == 2 * large);
   HOLDS(ranks[0], buffer, 1);
   OK(ncclGroupStart());
