@@ -104,15 +104,18 @@ impl Planner {
     fn new_task(&mut self, call: &Call, executor: &mut impl Executor) -> Result<Task> {
         let footprint = footprint(call, self.rank, self.model.system().ranks())?;
         let (shape @ Shape { collective, data_type, .. }, has_factor) = (call.shape, call.factor.is_some());
-        let pick = self.model.pick(&shape, self.rank);
-        let choice = self.model.choice(&shape, has_factor, &pick);
-        let import = self.import(call, &choice, executor)?;
-        let loaded = import.map_or_else(|| self.load(choice, executor), |(loaded, _)| Ok(loaded))?;
+        let import = self.import(call, executor)?;
+        let (pick, loaded) = match import {
+            Some(import) => (import.pick, import.loaded),
+            None => {
+                let pick = self.model.pick(&shape, self.rank);
+                (pick, self.load(self.model.choice(&shape, has_factor, &pick), executor)?)
+            }
+        };
 
         let block = shape.block_bytes();
         let bytes = if collective.has_block_per_rank() { block * self.model.system().ranks() } else { block };
-        // An imported plan may have more lanes than the schedule that was priced.
-        let replicas = pick.replicas.min(self.model.system().tuning.channels / loaded.lanes).max(1);
+        let replicas = pick.replicas;
         // Replicas have equal shares, so the links are loaded evenly only if all variants have as many.
         let replicas = if replicas > loaded.variants { replicas - replicas % loaded.variants } else { replicas };
         let bind = |chunks| match collective.has_block_per_rank() {
@@ -128,10 +131,10 @@ impl Planner {
                 Collective::Recv => Track::Recv(shape.root),
                 _ => Track::Collectives,
             },
-            fingerprint: shape.fingerprint(has_factor) ^ import.map_or(0, |(_, digest)| digest as u32),
+            fingerprint: shape.fingerprint(has_factor) ^ import.map_or(0, |import| import.digest as u32),
             program: loaded.program,
             replicas,
-            tile_bytes: pick.tile_bytes.filter(|_| import.is_none()).unwrap_or(usize::MAX),
+            tile_bytes: pick.tile_bytes.unwrap_or(usize::MAX),
             bytes,
             staged: bind(loaded.staged_chunks),
             direct: loaded.direct_chunks.map(bind),

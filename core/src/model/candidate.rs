@@ -36,7 +36,8 @@ impl Candidate {
         let floor = if Sample::has_all(system) || collective.is_transfer() {
             0.0
         } else {
-            let last = Sample::of_only([system.ranks() - 1], &|rank| algorithms::plan(choice, rank, &system.islands).staged);
+            let last =
+                Sample::of_only([system.ranks() - 1], &|rank| algorithms::plan(choice, rank, &system.islands).staged);
             let latency = |&protocol| Profile::new(system, &last, protocol).price(0.0, 1, None).in_burst;
             protocols.iter().map(latency).fold(f64::INFINITY, f64::min)
         };
@@ -47,6 +48,18 @@ impl Candidate {
     pub fn direct(collective: Collective, algorithm: Algorithm) -> Self {
         let choice = Choice { direct: Some(algorithm), ..plain(collective, algorithm) };
         Self { choice, floor: 0.0, protocols: vec![Protocol::Simple], profiles: OnceCell::new() }
+    }
+
+    /// Schedules from elsewhere, under an algorithm's name.
+    pub fn foreign(
+        system: &System,
+        collective: Collective,
+        name: Algorithm,
+        protocols: &[Protocol],
+        sample: &Sample,
+    ) -> Self {
+        let profiles = Vec::from_iter(protocols.iter().map(|&protocol| Profile::new(system, sample, protocol))).into();
+        Self { choice: plain(collective, name), floor: 0.0, protocols: protocols.into(), profiles }
     }
 
     pub fn algorithm(&self) -> Algorithm {

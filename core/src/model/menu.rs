@@ -3,7 +3,8 @@
 use std::iter::successors;
 
 use super::candidate::Candidate;
-use super::{Engine, Limit, Pick, Price, Profile, Quote, System, keeps_lines_whole};
+use super::{Engine, Limit, Pick, Price, Profile, Quote, Sample, System, keeps_lines_whole};
+use crate::schedule::Plan;
 use crate::{Algorithm, Collective, Config, Protocol};
 
 /// What comes later in a list must be this much faster. The simplest come first, and so win what is too close to call.
@@ -18,7 +19,7 @@ const BEARABLE_REFUSAL: f64 = 0.08;
 /// No shorter tile makes up for its message.
 const SHORTEST_TILE: usize = 4 << 10;
 
-pub(super) struct Menu {
+pub(crate) struct Menu {
     collective: Collective,
     candidates: Vec<Candidate>,
     /// The schedules that work in the peers' buffers.
@@ -85,6 +86,23 @@ impl Menu {
             };
         }
         Self { collective, candidates, directs, offer, refusal, zero_copy: config.zero_copy }
+    }
+
+    /// With one candidate: an imported plan, whose schedules these are, by rank.
+    pub fn of_plans(system: &System, config: &Config, collective: Collective, plans: &[Plan]) -> Self {
+        let name = direct_form(collective, Algorithm::OneShot).unwrap_or(Algorithm::OneShot);
+        let menu = Self::new(system, config, collective, &[name]);
+        let staged = Sample::of(system, &|rank| plans[rank].staged.clone());
+        let candidates =
+            vec![Candidate::foreign(system, collective, name, &protocols(system, config, collective), &staged)];
+        let direct = plans
+            .iter()
+            .map(|plan| plan.direct.as_ref())
+            .collect::<Option<Vec<_>>>()
+            .filter(|_| !menu.directs.is_empty());
+        let direct = direct.map(|direct| Sample::of(system, &|rank| direct[rank].clone()));
+        let directs = direct.map(|sample| Candidate::foreign(system, collective, name, &[Protocol::Simple], &sample));
+        Self { candidates, directs: Vec::from_iter(directs), ..menu }
     }
 
     fn chunk_bytes(&self, profile: &Profile, block_bytes: usize) -> f64 {

@@ -23,7 +23,7 @@ use std::cell::OnceCell;
 
 pub use figures::{Carriage, Engine, Figures, Pipe, Pipes, Tuning};
 pub(crate) use joined::{Abilities, join};
-use menu::Menu;
+pub(crate) use menu::Menu;
 pub use outlay::{bytes_of, pipes_of};
 pub use profile::{Limit, Price, Profile};
 pub use sample::Sample;

@@ -1,15 +1,15 @@
 //! Which imported plan runs a call, if any does, and its program.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::{Loaded, Planner};
+use crate::algorithms::Scaling;
 use crate::algorithms::imported::{Recipe, Terms, Variant};
-use crate::algorithms::{Choice, Scaling};
 use crate::device::Executor;
-use crate::model::System;
+use crate::model::{Menu, Model, Pick, System};
 use crate::schedule::{Operand, Plan, Schedule};
-use crate::{Call, Error, Op, Result};
+use crate::{Call, Error, Op, Protocol, Result};
 
 /// Of chunks and of steps in a lane: what every backend can count.
 const MOST: usize = i16::MAX as usize;
@@ -18,92 +18,95 @@ const MOST: usize = i16::MAX as usize;
 pub struct Imports {
     /// Those that take ordinary calls, in order of preference.
     pub serving: Vec<Arc<dyn Recipe>>,
-    /// By digest.
+    /// By digest. The error says why it cannot run on this communicator.
+    menus: HashMap<(u64, Scaling), std::result::Result<Menu, String>>,
     loaded: HashMap<(u64, Variant), Loaded>,
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Import {
+    pub digest: u64,
+    pub pick: Pick,
+    pub loaded: Loaded,
+}
+
 impl Planner {
-    /// The program and the digest of the plan that the call names, or else of the first that serves it. How a
-    /// `built_in` algorithm would run it tells what suits its size.
-    pub(super) fn import(
-        &mut self,
-        call: &Call,
-        built_in: &Choice,
-        executor: &mut impl Executor,
-    ) -> Result<Option<(Loaded, u64)>> {
-        let named = call.plan.map(|id| id.recipe()).transpose()?;
-        let serving = self.imports.serving.iter().filter(|recipe| recipe.terms().serves(&call.shape));
-        let recipes = named.clone().map_or_else(|| serving.cloned().collect(), |recipe| vec![recipe]);
-        for recipe in recipes {
-            let terms = recipe.terms();
-            if self.model.config().reproducible && terms.reduces && (named.is_none() || !call.shape.data_type.is_integer()) {
-                let cause =
-                    format!("the plan {} sets an order of summation, which ANYCCL_REPRODUCIBLE forbids", terms.name);
+    /// The plan that the call names, or else the first that serves it. The model picks how it runs.
+    pub(super) fn import(&mut self, call: &Call, executor: &mut impl Executor) -> Result<Option<Import>> {
+        let (named, shape) = (call.plan.map(|id| id.recipe()).transpose()?, &call.shape);
+        let (Imports { serving, menus, loaded }, system) = (&mut self.imports, self.model.system());
+        let config = self.model.config();
+        for recipe in named.iter().chain(serving.iter().filter(|it| it.terms().serves(shape))) {
+            let terms @ &Terms { digest, ref name, .. } = recipe.terms();
+            if config.reproducible && terms.reduces && (named.is_none() || !shape.data_type.is_integer()) {
+                let cause = format!("the plan {name} sets an order of summation, which ANYCCL_REPRODUCIBLE forbids");
                 return if named.is_some() { Err(Error::InvalidUsage(cause)) } else { Ok(None) };
             }
-            let key @ (_, variant) = (terms.digest, self.variant(terms, call, built_in));
-            if let Some(&loaded) = self.imports.loaded.get(&key) {
-                return Ok(Some((loaded, terms.digest)));
-            }
-            let plan = match recipe.plans(variant).and_then(|plans| self.own_part(terms, &plans)) {
-                Ok(plan) => plan,
-                Err(error) if named.is_some() => return Err(error),
-                Err(error) => {
-                    log::log!(if self.rank == 0 { log::Level::Warn } else { log::Level::Debug }, "{error}");
-                    continue;
-                }
+            let plainest = Variant {
+                protocol: Protocol::Simple,
+                scaling: scaling(terms, call),
+                direct: system.tuning.reaches_buffers && config.zero_copy != Some(false),
+                // Lanes are worth something only where replicas are.
+                most_lanes: system.tuning.channels.min(system.tuning.most_replicas),
             };
-            log::info!("rank {}: loading the plan {} for {}", self.rank, terms.name, call.shape.collective);
-            let loaded = Loaded::new(executor.load(&plan, false)?, 1, &plan);
-            self.imports.loaded.insert(key, loaded);
-            return Ok(Some((loaded, terms.digest)));
+            let menu = menus.entry((digest, plainest.scaling)).or_insert_with(|| {
+                let plans = fitted(&**recipe, plainest, system).map_err(|error| error.to_string());
+                if let (Err(cause), None, 0) = (&plans, &named, self.rank) {
+                    log::warn!("ANYCCL_PLANS: a plan is not used: {cause}");
+                }
+                plans.map(|plans| Menu::of_plans(system, config, shape.collective, &plans))
+            });
+            let menu = match menu {
+                Ok(menu) => menu,
+                Err(cause) if named.is_some() => return Err(Error::InvalidUsage(cause.clone())),
+                Err(_) => continue,
+            };
+            // The model takes such a collective's block for one chunk.
+            let cuts = if shape.collective.has_block_per_rank() { terms.chunks / terms.ranks() } else { 1 };
+            let pick = menu.best(system, Model::priced_bytes(shape.block_bytes() / cuts)).pick;
+            let key @ (_, variant) = (digest, Variant { protocol: pick.protocol, direct: pick.zero_copy, ..plainest });
+            if !loaded.contains_key(&key) {
+                log::info!("rank {}: loading the plan {name} with {variant:?}", self.rank);
+                let plan = &fitted(&**recipe, variant, system)?[self.rank];
+                loaded.insert(key, Loaded::new(executor.load(plan, false)?, 1, plan));
+            }
+            return Ok(Some(Import { digest, pick, loaded: loaded[&key] }));
         }
         Ok(None)
     }
+}
 
-    fn variant(&self, terms: &Terms, call: &Call, built_in: &Choice) -> Variant {
-        let scaling = match built_in.scaling {
-            // Partial sums that are rounded could overflow where their mean does not.
-            Scaling::Result | Scaling::Inputs if call.shape.op == Op::Avg => {
-                if call.shape.data_type.is_integer() || terms.rounds_once { Scaling::Result } else { Scaling::Inputs }
-            }
-            other => other,
-        };
-        let tuning = &self.model.system().tuning;
-        Variant {
-            protocol: built_in.protocol,
-            scaling,
-            direct: built_in.direct.is_some(),
-            // Lanes are worth something only where replicas are.
-            most_lanes: tuning.channels.min(tuning.most_replicas),
-        }
+fn scaling(terms: &Terms, call: &Call) -> Scaling {
+    match call.shape.op {
+        _ if call.factor.is_some() => Scaling::Inputs,
+        Op::Avg if terms.ranks() == 1 => Scaling::None,
+        Op::Avg if call.shape.data_type.is_integer() || terms.rounds_once => Scaling::Result,
+        // Partial sums that are rounded could overflow where their mean does not.
+        Op::Avg => Scaling::Inputs,
+        _ => Scaling::None,
     }
+}
 
-    /// Every rank finds alike whether the plans fit, since it looks at all of them.
-    fn own_part(&self, terms: &Terms, plans: &[Plan]) -> Result<Plan> {
-        let System { islands, tuning, .. } = self.model.system();
-        let is_far = |rank: usize, peer: &usize| !islands.around(rank).contains(peer);
-        let far_peers = |(rank, plan): (usize, &Plan)| {
-            let folds = plan.staged.lanes.iter().flat_map(|lane| &lane.tiled).flat_map(|step| step.folds());
-            let peers = folds.flat_map(|fold| fold.operands()).filter_map(|operand| match *operand {
-                Operand::Fifo { peer, .. } => Some(peer),
-                _ => None,
-            });
-            std::collections::BTreeSet::from_iter(peers).iter().filter(|peer| is_far(rank, peer)).count()
-        };
-        let far_peers = plans.iter().enumerate().map(far_peers).max().unwrap_or(0);
-        let fitted =
-            |plan: &Plan| Plan { staged: Schedule { far_peers, ..plan.staged.clone() }, direct: plan.direct.clone() };
-        let fits = |schedule: &Schedule| {
-            let tile = schedule.tile_bytes(tuning.message_bytes, tuning.scratch_bytes);
-            tile != Some(0) && schedule.chunks <= MOST && schedule.lanes.iter().all(|lane| lane.tiled.len() <= MOST)
-        };
-        if !plans.iter().map(fitted).all(|plan| plan.direct.iter().chain([&plan.staged]).all(fits)) {
-            let name = &terms.name;
-            return Err(Error::InvalidUsage(format!(
-                "the plan {name} has too many chunks, steps or values at once to run here"
-            )));
-        }
-        Ok(fitted(&plans[self.rank]))
+/// The plans of all ranks, so that every rank finds alike whether they fit.
+fn fitted(recipe: &dyn Recipe, variant: Variant, System { islands, tuning, .. }: &System) -> Result<Vec<Plan>> {
+    let mut plans = recipe.plans(variant)?.to_vec();
+    let far_peers = |(rank, plan): (usize, &Plan)| {
+        let folds = plan.staged.lanes.iter().flat_map(|lane| &lane.tiled).flat_map(|step| step.folds());
+        let peers = folds.flat_map(|fold| fold.operands()).filter_map(|operand| match *operand {
+            Operand::Fifo { peer, .. } => Some(peer),
+            _ => None,
+        });
+        BTreeSet::from_iter(peers).iter().filter(|peer| !islands.around(rank).contains(peer)).count()
+    };
+    let far_peers = plans.iter().enumerate().map(far_peers).max().unwrap_or(0);
+    plans.iter_mut().for_each(|plan| plan.staged.far_peers = far_peers);
+    let fits = |schedule: &Schedule| {
+        let tile = schedule.tile_bytes(tuning.message_bytes, tuning.scratch_bytes);
+        tile != Some(0) && schedule.chunks <= MOST && schedule.lanes.iter().all(|lane| lane.tiled.len() <= MOST)
+    };
+    if plans.iter().all(|plan| plan.direct.iter().chain([&plan.staged]).all(fits)) {
+        return Ok(plans);
     }
+    let name = &recipe.terms().name;
+    Err(Error::InvalidUsage(format!("the plan {name} has too many chunks, steps or values at once to run here")))
 }
