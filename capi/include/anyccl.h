@@ -33,6 +33,13 @@ ncclResult_t anycclCommInitRank(ncclComm_t* comm, int ranks, ncclUniqueId id, in
 // Gives a static string, as in the options.
 ncclResult_t anycclCommBackend(ncclComm_t comm, const char** backend);
 
+// Revokes `comm`, and makes a communicator of the ranks that are left. They all call it, and agree by themselves on who
+// is lost. A rank that the others have gone on without gets ncclRemoteError.
+ncclResult_t anycclCommShrinkToSurvivors(ncclComm_t comm, ncclComm_t* rest, ncclConfig_t* config);
+
+// For each rank of a communicator that a shrink has made, gives its number in the one before.
+ncclResult_t anycclCommFormerRanks(ncclComm_t comm, int* ranks);
+
 // No rank's barrier is done before all have begun theirs.
 ncclResult_t anycclBarrier(ncclComm_t comm, ANYCCL_STREAM stream);
 

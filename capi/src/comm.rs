@@ -1,6 +1,6 @@
 //! What a handle stands for, from before its rank joins until it ends.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyccl::{Communicator, Config, Device, Error, Seat};
 use parking_lot::Mutex;
@@ -25,6 +25,7 @@ pub enum Phase {
     Joining,
     Ready,
     Suspended,
+    Revoked,
     Finalized,
     Ended,
 }
@@ -34,6 +35,8 @@ pub struct Comm {
     pub device: Device,
     pub config: Config,
     pub is_blocking: bool,
+    /// If a shrink has made it: each rank's number before.
+    pub former_ranks: OnceLock<Vec<usize>>,
     state: Mutex<State>,
     _use: fork::Use,
 }
@@ -62,7 +65,8 @@ impl Comm {
     pub fn new(device: Device, config: Config, is_blocking: bool, usage: fork::Use) -> Result<Arc<Self>> {
         usage.extend_to(device);
         let state = Mutex::new(State { phase: Phase::Joining, seat: None, live: None, is_busy: false, failure: None });
-        Handle::insert(|handle| Self { handle, device, config, is_blocking, state, _use: usage })
+        let former_ranks = OnceLock::new();
+        Handle::insert(|handle| Self { handle, device, config, is_blocking, former_ranks, state, _use: usage })
     }
 
     /// Keeps the shortcut open exactly while calls are allowed.
@@ -99,6 +103,10 @@ impl Comm {
         });
     }
 
+    pub fn forget_failure(&self) {
+        self.update(|state| state.failure = None);
+    }
+
     /// Its phase, unless it is busy or has failed.
     pub fn settled_phase(&self) -> Result<Phase> {
         let state = self.state.lock();
@@ -126,6 +134,7 @@ impl Comm {
         match (self.settled_phase()?, self.live()) {
             (Phase::Ready, Some(live)) => Ok(live),
             (Phase::Suspended, _) => Err(misuse("the communicator is suspended; call ncclCommResume")),
+            (Phase::Revoked, _) => Err(Error::Revoked.into()),
             (Phase::Finalized, _) => Err(misuse("the communicator has been finalized")),
             _ => Err(Error::Aborted.into()),
         }
@@ -138,7 +147,8 @@ impl Comm {
             return Ok(Code::InProgress);
         }
         state.failure.clone().map_or(Ok(()), Err)?;
-        state.live.as_ref().map_or(Ok(()), |live| live.0.communicator.status())?;
+        let live = state.live.as_ref().filter(|_| state.phase != Phase::Revoked);
+        live.map_or(Ok(()), |live| live.0.communicator.status())?;
         Ok(Code::Success)
     }
 
@@ -146,7 +156,11 @@ impl Comm {
     pub fn join(&self, seat: Seat, give_up: impl Fn() -> bool) -> Result<()> {
         self.update(|state| state.seat = Some(seat));
         let give_up = || self.phase() == Phase::Ended || give_up();
-        let communicator = Communicator::join(self.device, seat, &self.config, give_up)?;
+        self.adopt(seat, Communicator::join(self.device, seat, &self.config, give_up)?)
+    }
+
+    pub fn adopt(&self, seat: Seat, communicator: Communicator) -> Result<()> {
+        self.update(|state| state.seat = Some(seat));
         let shortcut = Shortcut(Arc::new(Live {
             handle: self.handle,
             types: Types::of(&communicator),

@@ -14,8 +14,10 @@ pub fn finalize(handle: Handle) -> Result<Code> {
         return Ok(Code::Success);
     }
     group::defer_errand(handle, |comm| {
-        if comm.settled_phase()? == Phase::Finalized {
-            return Err(invalid("the communicator has already been finalized"));
+        match comm.settled_phase()? {
+            Phase::Finalized => return Err(invalid("the communicator has already been finalized")),
+            Phase::Revoked => return Err(anyccl::Error::Revoked.into()),
+            _ => {}
         }
         Ok(Some(Errand::new(comm, |comm, _| {
             comm.enter(Phase::Finalized);

@@ -15,7 +15,7 @@ use crate::init::{self, RawId};
 use crate::outcome::{self, Code, Failure, Result, guard, invalid, unsupported};
 use crate::values::{Out, VERSION, answer};
 use crate::versioned::Head;
-use crate::{config, ending, group, memory, operations, queries, suspension};
+use crate::{config, ending, group, memory, operations, queries, recovery, suspension};
 
 /// Defines a C function or twins. Neither twin calls the other, since a profiler replaces one and calls the other.
 macro_rules! define {
@@ -116,8 +116,13 @@ with_twins! { -> Code:
         => init::init_all(comms, ranks, devices);
     ncclCommSplit(comm: Handle, colour: c_int, key: c_int, new: Option<Place>, config: *mut Head)
         => init::split(comm, colour, key, new, config);
-    ncclCommShrink(_: Handle, _: usize, _: c_int, new: Option<Place>) => init::refuse(new, "shrinking");
-    ncclCommGrow(_: Handle, _: c_int, _: usize, _: c_int, new: Option<Place>) => init::refuse(new, "growing");
+    ncclCommShrink(
+        comm: Handle, excluded: *const c_int, count: c_int, new: Option<Place>, config: *mut Head, flags: c_int
+    ) => recovery::shrink(comm, Some((excluded, count)), new, config, flags);
+    ncclCommGetUniqueId(comm: Handle, id: Out<RawId>) => recovery::unique_id(comm, id);
+    ncclCommGrow(comm: Handle, ranks: c_int, id: *const RawId, rank: c_int, new: Option<Place>, config: *mut Head)
+        => recovery::grow(comm, [rank, ranks], id, new, config);
+    ncclCommRevoke(comm: Handle, flags: c_int) => recovery::revoke(comm, flags);
 
     ncclCommFinalize(comm: Handle) => ending::finalize(comm);
     ncclCommDestroy(comm: Handle) => ending::destroy(comm);
@@ -243,14 +248,15 @@ define!(twins ncclParamDumpAll() -> () {});
 define!(twins ncclResetDebugInit() -> () { let _: Code = guard("ncclResetDebugInit", config::restart_log); });
 define!("ncclResetDebugInitInternal"; () -> () { let _: Code = guard("ncclResetDebugInit", config::restart_log); });
 
-refused!(unsupported("growing") => ncclCommGetUniqueId);
-refused!(unsupported("revoking; use ncclCommAbort") => ncclCommRevoke);
 refused!(unsupported("MSCCL plans") => mscclLoadAlgo, mscclRunAlgo, mscclUnloadAlgo);
 
 extensions! {
     anycclCommInitRank(comm: Option<Place>, ranks: c_int, id: RawId, rank: c_int, config: *mut Head, options: *mut Head)
         => init::init_rank(comm, [rank, ranks], (&id, 1), config, options);
     anycclCommBackend(comm: Handle, name: Out<*const c_char>) => queries::backend(comm, name);
+    anycclCommShrinkToSurvivors(comm: Handle, new: Option<Place>, config: *mut Head)
+        => recovery::shrink(comm, None, new, config, 0);
+    anycclCommFormerRanks(comm: Handle, ranks: *mut c_int) => recovery::former_ranks(comm, ranks);
     anycclBarrier(comm: Handle, stream: usize) => call!(Barrier, 0, comm, stream).submit();
     anycclAllGatherV(
         input: usize, output: usize, counts: Counts, to: Counts, data_type: c_int, comm: Handle, stream: usize

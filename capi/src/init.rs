@@ -1,6 +1,7 @@
 //! Making communicators.
 
 use std::ffi::c_int;
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Release;
 
@@ -12,20 +13,20 @@ use crate::config::Wishes;
 use crate::errands::{Errand, Newborn, Place};
 use crate::group::{self, Deferred};
 use crate::handles::Handle;
-use crate::outcome::{Code, Result, invalid, unsupported};
+use crate::outcome::{Code, Result, invalid};
 use crate::values::{Out, answer, array, natural, required};
 use crate::versioned::Head;
 use crate::{config, fork};
 
 /// `ncclUniqueId`.
 #[repr(C)]
-pub struct RawId([u8; UniqueId::BYTES]);
+pub struct RawId(pub [u8; UniqueId::BYTES]);
 
 pub fn unique_id(id: Out<'_, RawId>) -> Result<()> {
     answer(id, RawId(UniqueId::new()?.to_bytes()))
 }
 
-fn cleared(place: Option<Place>) -> Result<Place> {
+pub fn cleared(place: Option<Place>) -> Result<Place> {
     required(place, "the pointer for the communicator").inspect(|place| place.store(Handle::NULL.0, Release))
 }
 
@@ -97,16 +98,11 @@ pub unsafe fn split(
 
     group::defer(|group| {
         let (place, parent) = (cleared(place)?, parent.comm()?);
-        let live = parent.ready()?;
-        // SAFETY: the caller's pointer.
-        let (wishes, mut config) = (unsafe { config::wishes(config) }?, parent.config.clone());
-        let is_blocking = match wishes {
-            Some(wishes) => wishes.grant(&config::settings()?, &mut config),
-            None => parent.is_blocking,
-        };
+        let live = parent.ready_or_revoked()?;
         let colour = (colour != NO_COLOUR).then_some(colour as u32);
-        let child = colour.map(|_| Comm::new(parent.device, config, is_blocking, fork::Use::begin()?));
-        let child = child.transpose()?;
+        // SAFETY: the caller's pointer.
+        let wishes = unsafe { config::wishes(config) }?;
+        let child = colour.map(|_| child_of(&parent, wishes)).transpose()?;
         group.newborns.extend(child.clone().map(|child| Newborn::announce(child, place)));
         group.errands.push(Errand::new(parent, move |parent, give_up| {
             let is_unwanted = || give_up() || child.as_ref().is_some_and(|child| child.phase() == Phase::Ended);
@@ -118,8 +114,12 @@ pub unsafe fn split(
     })
 }
 
-/// Refuses a call that would make a communicator.
-pub fn refuse(place: Option<Place>, what: &str) -> Result<Code> {
-    let _ = cleared(place);
-    group::refuse(unsupported(what))
+/// Without wishes, it inherits its parent's.
+pub fn child_of(parent: &Comm, wishes: Option<Wishes>) -> Result<Arc<Comm>> {
+    let mut config = parent.config.clone();
+    let is_blocking = match wishes {
+        Some(wishes) => wishes.grant(&config::settings()?, &mut config),
+        None => parent.is_blocking,
+    };
+    Comm::new(parent.device, config, is_blocking, fork::Use::begin()?)
 }

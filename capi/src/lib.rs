@@ -19,6 +19,7 @@ mod memory;
 mod operations;
 mod outcome;
 mod queries;
+mod recovery;
 mod shortcut;
 mod suspension;
 mod values;

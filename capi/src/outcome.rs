@@ -41,11 +41,12 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let code = match error {
             Error::InvalidArgument(_) => Code::InvalidArgument,
-            Error::InvalidUsage(_) | Error::Mismatch { .. } | Error::Aborted => Code::InvalidUsage,
+            Error::InvalidUsage(_) | Error::Mismatch { .. } | Error::Aborted | Error::Revoked => Code::InvalidUsage,
             Error::Driver(_) | Error::Unavailable { .. } => Code::DriverError,
             Error::System { .. } | Error::Connection(_) => Code::SystemError,
             Error::PeerAborted { .. } | Error::PeerDeparted { .. } => Code::RemoteError,
             Error::PeerDied { .. } | Error::PeerSilent { .. } => Code::RemoteError,
+            Error::Excluded(_) => Code::RemoteError,
             Error::Timeout(_) => Code::Timeout,
             _ => Code::InternalError,
         };

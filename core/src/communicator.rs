@@ -1,9 +1,12 @@
 use std::sync::Arc;
 
+use anyccl_net::Mesh;
+
 use crate::call_lock::CallLock;
 use crate::device::{Control, Device, Executor, Located, Row, Task, Work};
 use crate::network::Network;
 use crate::planner::{self, Planner};
+use crate::recovery::Recovery;
 use crate::registry::Registry;
 use crate::watch::Watch;
 use crate::{
@@ -23,6 +26,7 @@ pub struct Communicator<D: Device> {
     watch: Watch,
     registry: Arc<Registry>,
     control: Arc<<D::Executor as Executor>::Control>,
+    pub(crate) recovery: Recovery,
     device: D,
     name: u128,
     rank: usize,
@@ -53,6 +57,7 @@ impl<D: Device> Communicator<D> {
             control: executor.control(),
             state: CallLock::new(State { executor, planner }),
             registry: Arc::new(Registry::new(peers, tuning.reaches_buffers)),
+            recovery: Recovery::default(),
             device,
             name,
             rank,
@@ -76,7 +81,7 @@ impl<D: Device> Communicator<D> {
     /// The error that has stopped this communicator, if one has.
     #[inline]
     pub fn status(&self) -> Result<()> {
-        self.control.fault().map_or(Ok(()), |fault| Err(self.watch.explain(fault)))
+        self.control.fault().map_or(Ok(()), |fault| Err(self.recovery.explain(self.watch.explain(fault))))
     }
 
     /// As [`status`](Self::status), but a rank that has died is an error even if no call has needed it yet.
@@ -91,7 +96,7 @@ impl<D: Device> Communicator<D> {
     /// Replaces a call's error by its first cause, if the communicator has stopped.
     #[cold]
     pub fn explain(&self, error: Error) -> Error {
-        self.watch.explain_error(error)
+        self.recovery.explain(self.watch.explain_error(error))
     }
 
     /// Ends this rank's calls with an error, from any thread. Peers get one as soon as they need this rank.
@@ -115,19 +120,16 @@ impl<D: Device> Communicator<D> {
     /// All ranks call it. Those of one `colour` get a seat each in a new communicator, ordered by `key` and then by
     /// their rank in this one.
     pub fn split(&self, colour: Option<u32>, key: i64, give_up: &dyn Fn() -> bool) -> Result<Option<Seat>> {
-        let must_stop = || give_up() || matches!(self.status(), Err(Error::Aborted));
-        // Ranks that are out of step can agree on nothing more.
-        self.agree_on_split(colour, key, &must_stop).map_err(|error| match error {
-            Error::Aborted => {
-                self.abort();
-                error
-            }
-            _ => self.explain(error),
-        })
+        self.in_council(give_up, |mesh, give_up| self.agree_on_split(mesh, colour, key, give_up))
     }
 
-    fn agree_on_split(&self, colour: Option<u32>, key: i64, is_aborted: &dyn Fn() -> bool) -> Result<Option<Seat>> {
-        let mesh = &self.registry.peers.mesh;
+    fn agree_on_split(
+        &self,
+        mesh: &Mesh,
+        colour: Option<u32>,
+        key: i64,
+        is_aborted: &dyn Fn() -> bool,
+    ) -> Result<Option<Seat>> {
         let wishes = mesh.exchange_unless(&(colour, key), is_aborted)?;
         let mut members: Vec<_> =
             (0..self.ranks).filter(|&rank| colour.is_some() && wishes[rank].0 == colour).collect();
@@ -146,6 +148,10 @@ impl<D: Device> Communicator<D> {
     /// Waits for a call that another thread is making.
     pub fn with_executor<R>(&self, body: impl FnOnce(&D::Executor) -> R) -> R {
         body(&self.state.lock().executor)
+    }
+
+    pub(crate) fn mesh(&self) -> &Mesh {
+        &self.registry.peers.mesh
     }
 
     pub fn roster(&self) -> Roster {

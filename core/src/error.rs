@@ -23,6 +23,11 @@ pub enum Error {
     Connection(String),
     #[error("the communicator was aborted")]
     Aborted,
+    #[error("the communicator has been revoked")]
+    Revoked,
+    /// From a shrink in which the survivors agree by themselves.
+    #[error("{0}")]
+    Excluded(String),
     #[error("rank {rank} aborted the communicator")]
     PeerAborted { rank: usize },
     #[error("rank {rank} has left the communicator, or its process has exited")]

@@ -17,6 +17,8 @@ pub mod device;
 mod element;
 mod error;
 mod fault;
+#[cfg(test)]
+mod fuzz;
 mod group;
 mod id;
 mod islands;
@@ -27,6 +29,7 @@ pub mod network;
 mod peers;
 mod planner;
 mod primitives;
+mod recovery;
 mod registry;
 pub mod schedule;
 pub mod settings;

@@ -4,6 +4,7 @@ use anyhow::Result;
 use clap::Parser;
 
 mod bundle;
+mod chaos;
 mod clients;
 mod compare;
 mod deb;
@@ -29,6 +30,12 @@ enum Task {
         /// Short for the suite `rdma`.
         #[arg(long)]
         rdma: bool,
+    },
+    /// Kills, stops, delays and partitions ranks, and checks that the rest carry on.
+    #[command(disable_help_flag = true)]
+    Chaos {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
     },
     /// Leaves the .ptx and .hsaco files in target/kernels.
     Kernels,
@@ -65,6 +72,7 @@ fn main() -> Result<()> {
             suites.extend(rdma.then_some(test::Suite::Rdma));
             return test::run(&project, &suites);
         }
+        Task::Chaos { arguments } => return chaos::run(&project, &arguments),
         Task::Compare(options) => return compare::run(&project, &options),
         Task::CompareTorch { parts } => return python::compare(&project, &parts),
         Task::Wheel(Backends { host_only }) => python::wheel(&project, host_only)?,

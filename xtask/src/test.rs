@@ -99,7 +99,7 @@ fn run_suite(project: &Project, suite: Suite) -> Result<()> {
 }
 
 /// Cargo's flags for the whole workspace with every backend, once the machine can build that.
-fn everything(project: &Project) -> Result<Vec<String>> {
+pub fn everything(project: &Project) -> Result<Vec<String>> {
     tools::use_kernel_compilers(project)?;
     tools::install(project, &[tools::HIP, tools::HOST_CXX])?;
     project.shell.set_var("HIP_PATH", "/usr");

@@ -10,6 +10,7 @@ mod ceilings;
 mod options;
 mod ranks;
 mod report;
+mod shrink;
 mod startup;
 mod sweep;
 
@@ -19,6 +20,8 @@ pub enum Command {
     Sweep(sweep::Sweep),
     /// Measure how long a communicator takes to start, and the memory that it holds after large calls
     Startup(startup::Options),
+    /// Measure how long the survivors take to go on without a rank that has died
+    Shrink(shrink::Options),
     /// Measure the latency and the copy rate that no collective can beat
     Ceilings(ceilings::Options),
 }
@@ -27,6 +30,7 @@ pub fn run(command: &Command, out: &mut impl Write) -> Result<()> {
     match command {
         Command::Sweep(sweep) => sweep.run(out),
         Command::Startup(options) => startup::run(options, out),
+        Command::Shrink(options) => shrink::run(options, out),
         Command::Ceilings(options) => ceilings::run(options, out),
     }
 }

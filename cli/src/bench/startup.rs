@@ -1,5 +1,6 @@
 //! `anyccl bench startup`
 
+use std::fmt;
 use std::io::Write;
 
 use anyccl::DataType;
@@ -7,7 +8,7 @@ use anyhow::{Context, Result};
 use itertools::Itertools;
 
 use super::ranks::Ranks;
-use crate::harness::{Job, Launcher, Startup, Task};
+use crate::harness::{Job, Launcher, Startup, Task, Team};
 use crate::names::{at_least, size};
 use crate::reference::{Collective, Trial};
 
@@ -27,43 +28,67 @@ pub struct Options {
 }
 
 pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
-    let (team, launcher) = (options.ranks.team()?, Launcher::of_this_program(None)?);
-    let start = |trials| {
-        let mut startups = Vec::new();
-        super::run_job(&launcher, &Job { team: team.clone(), task: Task::Start(trials) }, |findings| {
-            startups.extend(findings.iter().filter_map(|finding| finding.startup));
-            Ok(())
-        })?;
-        anyhow::Ok(startups)
-    };
+    let team = options.ranks.team()?;
+    let start = |trials| startups(&team, Task::Start(trials));
     let large = |&collective| Trial::of_size(collective, options.maxbytes, DataType::F32, team.ranks);
     let first = start(Collective::ALL.iter().map(large).collect())?;
     let mean = |bytes: fn(&Startup) -> u64| first.iter().map(bytes).sum::<u64>() / team.ranks as u64;
     let (host_bytes, gpu_bytes) = (mean(|startup| startup.host_bytes), mean(|startup| startup.gpu_bytes));
-    let mut times = vec![milliseconds(&first)?];
-    for _ in 1..options.iters {
-        times.push(milliseconds(&start(Vec::new())?)?);
-    }
-    let times = times.into_iter().sorted_by(f64::total_cmp).collect_vec();
-    let (least, median, most) = (times[0], times[times.len() / 2], times[times.len() - 1]);
+    let times = Times::of([Ok(first)].into_iter().chain((1..options.iters).map(|_| start(Vec::new()))))?;
 
     if options.json {
         let report = serde_json::json!({
             "setup": team.to_string(),
-            "start_ms": { "least": least, "median": median, "most": most },
+            "start_ms": times,
             "host_bytes_per_rank": host_bytes,
-        "gpu_bytes_per_rank": gpu_bytes,
+            "gpu_bytes_per_rank": gpu_bytes,
         });
         return Ok(writeln!(out, "{report}")?);
     }
     writeln!(out, "# startup: {team}")?;
-    writeln!(out, "start                {median:>9.3} ms  (median of {}; {least:.3} to {most:.3})", times.len())?;
+    writeln!(out, "start                {times}")?;
     let mebibytes = |bytes| bytes as f64 / f64::from(1 << 20);
     writeln!(out, "host memory per rank {:>9.3} MiB", mebibytes(host_bytes))?;
     if team.backends.has_gpu() {
         writeln!(out, "GPU memory per rank  {:>9.3} MiB", mebibytes(gpu_bytes))?;
     }
     Ok(())
+}
+
+/// Each rank's, in new processes.
+pub(super) fn startups(team: &Team, task: Task) -> Result<Vec<Startup>> {
+    let mut startups = Vec::new();
+    super::run_job(&Launcher::of_this_program(None)?, &Job { team: team.clone(), task }, |findings| {
+        startups.extend(findings.iter().filter_map(|finding| finding.startup));
+        Ok(())
+    })?;
+    Ok(startups)
+}
+
+/// In milliseconds.
+#[derive(serde::Serialize)]
+pub(super) struct Times {
+    least: f64,
+    median: f64,
+    most: f64,
+    #[serde(skip)]
+    count: usize,
+}
+
+impl Times {
+    pub fn of(runs: impl Iterator<Item = Result<Vec<Startup>>>) -> Result<Self> {
+        let mut times: Vec<_> = runs.map(|startups| milliseconds(&startups?)).try_collect()?;
+        times.sort_by(f64::total_cmp);
+        let count = times.len();
+        Ok(Self { least: times[0], median: times[count / 2], most: times[count - 1], count })
+    }
+}
+
+impl fmt::Display for Times {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { least, median, most, count } = self;
+        write!(f, "{median:>9.3} ms  (median of {count}; {least:.3} to {most:.3})")
+    }
 }
 
 /// From when the last rank begins until all have joined, so that the start of their processes does not count.

@@ -13,6 +13,8 @@ pub enum Task {
     Time(Vec<Timing>),
     /// Measures the start, and the memory that is held after these.
     Start(Vec<Trial>),
+    /// Measures the recovery from the loss of rank 0.
+    Shrink,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! Machines on which the fast path between GPUs is missing or broken.
 
-use anyccl::DataType;
-use anyccl_cli::harness::{Case, Launch, Launcher, Registered, Team};
+use anyccl::{Backend, DataType};
+use anyccl_cli::harness::{Backends, Case, Launch, Launcher, Registered, Team};
 use anyccl_vgpu::VirtualGpu;
 use anyhow::Result;
 
@@ -32,7 +32,12 @@ fn without_ipc(platform: Platform) -> Result<()> {
 }
 
 fn losing_peer_writes(platform: Platform) -> Result<()> {
-    for team in [Team::threads(platform.backend, 3), Team::processes(platform.backend, 2)] {
+    let on_two_machines = Team { hosts: vec![0, 0, 1], ..Team::threads(platform.backend, 3) };
+    let backends = Backends::new(&[platform.backend, platform.backend, Backend::Host]);
+    let beside_a_cpu = Team { backends, ..Team::processes(platform.backend, 3) };
+    for team in
+        [Team::threads(platform.backend, 3), Team::processes(platform.backend, 2), on_two_machines, beside_a_cpu]
+    {
         assert!(warnings(&platform.virtual_gpu().losing_peer_writes(), team)?.contains("was lost"));
     }
     Ok(())

@@ -31,6 +31,7 @@ mod mixed;
 mod mutants;
 mod numerics;
 mod random;
+mod recovery;
 mod registration;
 mod results;
 mod settings;

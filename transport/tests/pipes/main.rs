@@ -3,6 +3,7 @@
 mod delivery;
 mod end;
 mod failure;
+mod fuzz;
 mod kind;
 mod message;
 mod routes;

@@ -71,14 +71,8 @@ SCENARIO(bad_arguments) {
 }
 
 SCENARIO(what_is_missing_says_so) {
-  ncclComm_t comm, made;
+  ncclComm_t comm;
   OK(ncclCommInitAll(&comm, 1, NULL));
-  made = comm;
-  FAILS(ncclInvalidUsage, "shrinking", ncclCommShrink(comm, (int[]){1}, 1, &made, NULL, 0));
-  CHECK(made == NULL);
-  FAILS(ncclInvalidUsage, "growing", ncclCommGrow(comm, 2, NULL, -1, &made, NULL));
-  FAILS(ncclInvalidUsage, "growing", ncclCommGetUniqueId(comm, &(ncclUniqueId){{0}}));
-  FAILS(ncclInvalidUsage, "revoking", ncclCommRevoke(comm, 0));
   FAILS(ncclInvalidUsage, "MSCCL", mscclLoadAlgo("plan.xml", &(mscclAlgoHandle_t){0}, 0));
   INVALID("no such parameter", ncclParamBind(&(ncclParamHandle_t){NULL}, "NCCL_DEBUG"));
   int keys = 1;
