@@ -1,4 +1,5 @@
 mod checking;
+mod compose;
 mod corpus;
 mod files;
 mod lowering;
