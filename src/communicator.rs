@@ -1,11 +1,13 @@
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+use anyccl_core::algorithms::imported::Recipe;
 use anyccl_gpu::Gpu;
 use anyccl_host::Host;
 use bytemuck::Pod;
 
 use crate::launcher::Launched;
-use crate::{Buffer, Config, Device, Error, Group, Islands, Operation, Result, Seat, UniqueId};
+use crate::{Buffer, Config, Device, Error, Group, Islands, Operation, Plan, Result, Seat, UniqueId};
 
 pub(crate) enum Rank {
     Host(Arc<anyccl_host::Communicator>),
@@ -75,11 +77,13 @@ impl Communicator {
     pub fn join(device: Device, seat: Seat, config: &Config, give_up: impl Fn() -> bool) -> Result<Self> {
         let rank = match device.gpu {
             None => {
-                let core = anyccl_core::Communicator::join(Host, seat, config, &give_up)?;
+                let core =
+                    anyccl_core::Communicator::join(Host, seat, config, &give_up)?.with_plans(&load_plans, &give_up)?;
                 Rank::Host(Arc::new(anyccl_host::Communicator::new(core)))
             }
             Some(gpu) => {
-                let core = anyccl_core::Communicator::join(gpu, seat, config, &give_up)?;
+                let core =
+                    anyccl_core::Communicator::join(gpu, seat, config, &give_up)?.with_plans(&load_plans, &give_up)?;
                 Rank::Gpu(Box::new(GpuRank { core, gpu, stream: OnceLock::new() }))
             }
         };
@@ -213,6 +217,12 @@ impl Communicator {
         let mut buffer = Buffer::zeroed(self.device, len)?;
         self.register(&mut buffer).map(|()| buffer)
     }
+}
+
+fn load_plans(folder: &Path) -> Result<Vec<Arc<dyn Recipe>>> {
+    let plans =
+        anyccl_plans::load_folder(folder).map_err(|error| Error::InvalidArgument(format!("ANYCCL_PLANS: {error}")))?;
+    Ok(plans.iter().map(Plan::recipe).collect())
 }
 
 impl std::fmt::Debug for Communicator {

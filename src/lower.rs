@@ -6,7 +6,7 @@ use std::ops::Range;
 use anyccl_core::{Call, Collective, Scalar, Shape};
 
 use crate::view::Home;
-use crate::{Backend, Communicator, DataType, Error, Result, raw};
+use crate::{Backend, Communicator, DataType, Error, Plan, Result, raw};
 
 /// A view without its type.
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +42,7 @@ pub struct Request<'a> {
     pub output: Span,
     pub factor: Option<(DataType, Factor)>,
     pub uneven: Option<Uneven<'a>>,
+    pub plan: Option<&'a Plan>,
 }
 
 #[cold]
@@ -111,7 +112,11 @@ impl Request<'_> {
     pub fn even(&self, communicator: &Communicator, queue: Option<NonZeroU64>) -> Result<Call> {
         let factor = self.admit(communicator, queue)?;
         let (rank, ranks) = (communicator.rank(), communicator.ranks());
-        let blocks = self.shape.collective.footprint(self.shape.root, rank, ranks);
+        // The buffers of a plan that is no collective are measured in its chunks, and its count covers them all.
+        let custom = self.plan.map(Plan::terms).filter(|terms| terms.collective.is_none() && terms.ranks() == ranks);
+        let of_collective = || self.shape.collective.footprint(self.shape.root, rank, ranks);
+        let (blocks, chunks) =
+            custom.map_or_else(|| (of_collective(), 1), |terms| (terms.footprints[rank], terms.chunks));
         let per_block = |len: usize, blocks: usize| if blocks > 1 { len / blocks } else { len };
         let (count, input, output) = match self.input {
             Some(input) => {
@@ -132,7 +137,13 @@ impl Request<'_> {
                 if blocks.input < blocks.output { (count, own, start) } else { (count, start, own) }
             }
         };
-        Ok(Call { shape: Shape { count, ..self.shape }, input, output, factor, plan: None })
+        Ok(Call {
+            shape: Shape { count: count * chunks, ..self.shape },
+            input,
+            output,
+            factor,
+            plan: self.plan.map(Plan::id),
+        })
     }
 
     #[inline(never)]

@@ -3,7 +3,7 @@ use std::marker::PhantomData;
 use anyccl_core::{Collective, Shape};
 
 use crate::lower::{Factor, Request, Span, Uneven};
-use crate::{DataType, Element, Op, View, ViewMut};
+use crate::{DataType, Element, Op, Plan, View, ViewMut};
 
 /// One rank's part in a collective or a transfer, not yet started. [`Communicator::run`](crate::Communicator::run), a
 /// [`Group`](crate::Group) or a [`Queue`](crate::Queue) starts it, and reports what is wrong with it.
@@ -97,6 +97,21 @@ impl<'a> Operation<'a> {
         operation
     }
 
+    /// Runs a plan, whatever its size range, with buffers as for its collective. Those of a sendrecv or a custom plan
+    /// have the chunks that it declares. One that does not reduce ignores `op`.
+    pub fn planned<T: Element>(
+        plan: &'a Plan,
+        input: impl Into<View<'a, T>>,
+        output: impl Into<ViewMut<'a, T>>,
+        op: Op,
+    ) -> Self {
+        Self::new::<T>(Collective::AllReduce, Some(input.into().span()), output.into().0.span()).plan(plan, op)
+    }
+
+    pub fn planned_in_place<T: Element>(plan: &'a Plan, buffer: impl Into<ViewMut<'a, T>>, op: Op) -> Self {
+        Self::new::<T>(Collective::AllReduce, None, buffer.into().0.span()).plan(plan, op)
+    }
+
     /// No rank's barrier is done before all have begun theirs.
     pub fn barrier() -> Self {
         Self::new::<u8>(Collective::Barrier, Some(Span::EMPTY), Span::EMPTY)
@@ -128,7 +143,7 @@ impl<'a> Operation<'a> {
     #[inline]
     fn new<T: Element>(collective: Collective, input: Option<Span>, output: Span) -> Self {
         let shape = Shape::new(collective, 0, T::DATA_TYPE);
-        Self(Request { shape, input, output, factor: None, uneven: None }, PhantomData)
+        Self(Request { shape, input, output, factor: None, uneven: None, plan: None }, PhantomData)
     }
 
     #[inline]
@@ -140,6 +155,11 @@ impl<'a> Operation<'a> {
     #[inline]
     fn root(mut self, root: usize) -> Self {
         self.0.shape.root = root;
+        self
+    }
+
+    fn plan(mut self, plan: &'a Plan, op: Op) -> Self {
+        (self.0.shape, self.0.plan) = (plan.terms().shape(0, self.0.shape.data_type, op), Some(plan));
         self
     }
 

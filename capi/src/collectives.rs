@@ -43,7 +43,7 @@ impl Arguments {
     }
 
     #[inline(always)]
-    fn call(&self, live: &Live) -> Result<Call> {
+    pub fn call(&self, live: &Live) -> Result<Call> {
         let (data_type, root) = (live.types.get(self.data_type)?, natural(self.root, "the root or peer")?);
         let (op, factor) = operations::look_up(self.op, data_type, self.comm)?;
         let shape = Shape { collective: self.collective, count: self.count, data_type, op, root };

@@ -12,10 +12,10 @@ use crate::device_api::{self, Team, no_device_api, no_window};
 use crate::errands::Place;
 use crate::handles::Handle;
 use crate::init::{self, RawId};
-use crate::outcome::{self, Code, Failure, Result, guard, invalid, unsupported};
+use crate::outcome::{self, Code, Failure, Result, guard, invalid};
 use crate::values::{Out, VERSION, answer};
 use crate::versioned::Head;
-use crate::{config, ending, group, memory, operations, queries, recovery, suspension};
+use crate::{config, ending, group, memory, operations, plans, queries, recovery, suspension};
 
 /// Defines a C function or twins. Neither twin calls the other, since a profiler replaces one and calls the other.
 macro_rules! define {
@@ -248,7 +248,18 @@ define!(twins ncclParamDumpAll() -> () {});
 define!(twins ncclResetDebugInit() -> () { let _: Code = guard("ncclResetDebugInit", config::restart_log); });
 define!("ncclResetDebugInitInternal"; () -> () { let _: Code = guard("ncclResetDebugInit", config::restart_log); });
 
-refused!(unsupported("MSCCL plans") => mscclLoadAlgo, mscclRunAlgo, mscclUnloadAlgo);
+with_twins! { -> Code:
+    mscclLoadAlgo(path: *const c_char, plan: Out<'_, c_int>, rank: c_int) => plans::load(path, plan, rank);
+    mscclUnloadAlgo(plan: c_int) => plans::unload(plan);
+    mscclRunAlgo(
+        input: usize, _input_counts: usize, _input_offsets: usize,
+        output: usize, _output_counts: usize, _output_offsets: usize,
+        count: usize, data_type: c_int, root: c_int, _peer: c_int, op: c_int, plan: c_int, comm: Handle, stream: usize
+    ) => {
+        let arguments = Arguments::new(Collective::AllReduce, data_type, comm, stream);
+        plans::run(Arguments { input, output, count, op, root, ..arguments }, plan)
+    };
+}
 
 extensions! {
     anycclCommInitRank(comm: Option<Place>, ranks: c_int, id: RawId, rank: c_int, config: *mut Head, options: *mut Head)

@@ -18,6 +18,7 @@ mod init;
 mod memory;
 mod operations;
 mod outcome;
+mod plans;
 mod queries;
 mod recovery;
 mod shortcut;

@@ -64,10 +64,6 @@ pub fn misuse(cause: impl Display) -> Failure {
     Error::InvalidUsage(cause.to_string()).into()
 }
 
-pub fn unsupported(what: &str) -> Failure {
-    misuse(format_args!("anyccl does not support {what}"))
-}
-
 /// One for the process, and never moved: clients read it from other threads, and keep the pointer.
 static LAST_ERROR: Mutex<[u8; 1024]> = Mutex::new([0; 1024]);
 

@@ -13,6 +13,7 @@ mod cpus;
 pub mod harness;
 mod info;
 mod names;
+mod plan;
 pub mod reference;
 mod run;
 mod status;
@@ -30,6 +31,9 @@ enum Command {
     Bench(bench::Command),
     /// Test every collective, algorithm and protocol on this machine
     Check(check::Options),
+    /// Check or run a plan of MSCCL or MSCCL++
+    #[command(subcommand)]
+    Plan(plan::Command),
     /// Run a program as several ranks, or with anyccl swapped in
     Run(run::Options),
     /// Show which call each rank of a running job is in
@@ -60,6 +64,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Info(options) => info::run(&options, out),
         Command::Bench(command) => bench::run(&command, out),
         Command::Check(options) => check::run(&options, out),
+        Command::Plan(command) => plan::run(&command, out),
         Command::Run(options) => run::run(&options),
         Command::Status(options) => status::run(&options, out),
         Command::Topo(options) => topo::run(&options, out),

@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use anyccl_net::Mesh;
 
+use crate::algorithms::imported;
 use crate::call_lock::CallLock;
 use crate::device::{Control, Device, Executor, Located, Row, Task, Work};
 use crate::network::Network;
@@ -162,6 +163,12 @@ impl<D: Device> Communicator<D> {
         self.registry.peers.team.config()
     }
 
+    /// All ranks call it, before any other call. The plans that the configuration names then serve the ordinary calls.
+    pub fn with_plans(self, load: imported::Loader<'_>, give_up: &dyn Fn() -> bool) -> Result<Self> {
+        self.state.lock().planner.imports.serving = imported::agree(&self.registry.peers, load, give_up)?;
+        Ok(self)
+    }
+
     pub(crate) fn team(&self) -> &Team {
         &self.registry.peers.team
     }
@@ -181,10 +188,9 @@ impl<D: Device> Communicator<D> {
     /// Finds the mistakes in a call without making it.
     pub fn validate(&self, call: &Call) -> Result<()> {
         // The other half of a transfer to oneself comes later.
-        let footprint = Footprint {
-            output: call.shape.footprint(self.rank, self.ranks)?.output,
-            ..planner::footprint(call, self.rank, self.ranks)?
-        };
+        let footprint = planner::footprint(call, self.rank, self.ranks)?;
+        let footprint =
+            if call.shape.collective == Collective::Send { Footprint { output: 0, ..footprint } } else { footprint };
         footprint.admit(call)?;
         self.status()?;
         self.locate(call, &footprint)?;

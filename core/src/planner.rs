@@ -17,7 +17,6 @@ use crate::{Call, Collective, DataType, Footprint, Op, Reduction, Result, Shape}
 struct Loaded {
     program: usize,
     variants: usize,
-    lanes: usize,
     staged_chunks: usize,
     direct_chunks: Option<usize>,
 }
@@ -25,7 +24,7 @@ struct Loaded {
 impl Loaded {
     fn new(program: usize, variants: usize, Plan { staged, direct }: &Plan) -> Self {
         let direct_chunks = direct.as_ref().map(|direct| direct.chunks);
-        Self { program, variants, lanes: staged.lanes.len(), staged_chunks: staged.chunks, direct_chunks }
+        Self { program, variants, staged_chunks: staged.chunks, direct_chunks }
     }
 }
 

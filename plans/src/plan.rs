@@ -6,8 +6,9 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
+use anyccl_core::algorithms::Scaling;
 use anyccl_core::algorithms::imported::{PlanId, Recipe, Terms, Variant};
-use anyccl_core::{Collective, schedule};
+use anyccl_core::{Collective, Protocol, schedule};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
@@ -106,6 +107,11 @@ impl Plan {
     /// For a call on addresses. It is valid while the plan or a clone lives.
     pub fn id(&self) -> PlanId {
         self.id
+    }
+
+    /// The plainest of its lowerings, by rank. A communicator asks for the one that suits it.
+    pub fn schedules(&self) -> anyccl_core::Result<Arc<[schedule::Plan]>> {
+        self.checked.plans(Variant { protocol: Protocol::Simple, scaling: Scaling::None, direct: false, most_lanes: 1 })
     }
 
     pub fn recipe(&self) -> Arc<dyn Recipe> {

@@ -47,7 +47,8 @@ ANYCCL_TWINS(ncclResult_t, ncclAllToAllv, const void* input, const size_t* input
 ANYCCL_TWINS(ncclResult_t, ncclAllReduceWithBias, const void* input, void* output, size_t count, ncclDataType_t type,
              ncclRedOp_t op, ncclComm_t comm, ANYCCL_STREAM stream, const void* bias);
 
-// Refused.
+// Loads and checks a plan of MSCCL or MSCCL++, runs it, and frees it. The count is that of the plan's collective, or
+// else of its largest buffer. The arrays of counts and offsets, and the peer, are not read.
 ANYCCL_TWINS(ncclResult_t, mscclLoadAlgo, const char* path, mscclAlgoHandle_t* plan, int rank);
 ANYCCL_TWINS(ncclResult_t, mscclRunAlgo, const void* input, const size_t* inputCounts, const size_t* inputOffsets,
              void* output, const size_t* outputCounts, const size_t* outputOffsets, size_t count, ncclDataType_t type,

@@ -70,6 +70,7 @@ scenarios! {
     bias: cpu gpus,
     rccl_calls_in_a_graph: gpus,
     groups_nest_and_fail_whole: cpu gpus,
+    plans_load_run_and_unload: cpu gpus,
     simulation_estimates_and_runs_nothing: cpu,
     repeated_calls_allocate_nothing: cpu,
     configs_of_every_version: cpu,

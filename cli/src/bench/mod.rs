@@ -14,6 +14,8 @@ mod shrink;
 mod startup;
 mod sweep;
 
+pub use ranks::Ranks;
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     #[command(flatten)]
@@ -36,7 +38,7 @@ pub fn run(command: &Command, out: &mut impl Write) -> Result<()> {
 }
 
 /// What the workers print goes to standard error.
-fn run_job(launcher: &Launcher, job: &Job, mut on_findings: impl FnMut(Vec<Finding>) -> Result<()>) -> Result<()> {
+pub fn run_job(launcher: &Launcher, job: &Job, mut on_findings: impl FnMut(Vec<Finding>) -> Result<()>) -> Result<()> {
     launcher.run(job, |event| match event {
         Event::Findings(findings) => on_findings(findings),
         Event::Log(line) => Ok(writeln!(std::io::stderr(), "{line}")?),

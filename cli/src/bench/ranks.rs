@@ -43,6 +43,13 @@ impl Ranks {
         self.ranks.is_none() && !self.threads
     }
 
+    /// For work that has its own number of ranks.
+    pub fn team_of(&self, ranks: usize) -> Result<Team> {
+        anyhow::ensure!(self.ranks.is_none_or(|asked| asked == ranks), "this needs {ranks} ranks");
+        let team = self.team()?;
+        Ok(Team { ranks, ranks_per_process: if self.threads { ranks } else { 1 }, ..team })
+    }
+
     pub fn team(&self) -> Result<Team> {
         let mut config = Config::from_env()?;
         config.algorithms = self.algorithm.map_or(config.algorithms, Into::into);

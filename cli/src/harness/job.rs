@@ -1,10 +1,11 @@
 //! What a launcher and its workers tell each other.
 
 use std::ops::Range;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Batch, Startup, Team, Timing};
+use super::{Batch, Heat, Startup, Team, Timing};
 use crate::reference::Trial;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -15,6 +16,8 @@ pub enum Task {
     Start(Vec<Trial>),
     /// Measures the recovery from the loss of rank 0.
     Shrink,
+    /// With the plan in this file.
+    Plan(PathBuf, Vec<Heat>),
 }
 
 #[derive(Clone, Serialize, Deserialize)]

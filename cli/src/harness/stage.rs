@@ -3,6 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use anyccl::Device;
+use anyccl::plans::PlanId;
 use anyccl::raw::Call;
 use anyhow::Result;
 use itertools::Itertools;
@@ -23,6 +24,8 @@ const FILLER: u8 = 0xa5;
 pub struct Stage<'a> {
     team: &'a Team,
     seats: Vec<Seat>,
+    /// What the calls name.
+    pub plan: Option<PlanId>,
 }
 
 struct Seat {
@@ -84,7 +87,7 @@ impl<'a> Stage<'a> {
             let arena = || Arena::new(communicator, size, crew.team.registers(rank));
             seats.push(Seat { rank, viewpoint: Viewpoint::of(communicator), inputs: arena()?, outputs: arena()? });
         }
-        Ok(Self { team: crew.team, seats })
+        Ok(Self { team: crew.team, seats, plan: None })
     }
 
     /// Likewise for one rank whose communicator is out of reach.
@@ -96,7 +99,7 @@ impl<'a> Stage<'a> {
     ) -> Result<Self> {
         let (rank, size) = (viewpoint.rank, room_for(sets, viewpoint.rank, team.ranks));
         let seat = Seat { rank, viewpoint, inputs: Arena::plain(device, size)?, outputs: Arena::plain(device, size)? };
-        Ok(Self { team, seats: vec![seat] })
+        Ok(Self { team, seats: vec![seat], plan: None })
     }
 
     /// For each trial, each rank's calls. Out of place, a buffer that has no elements is NULL.
@@ -120,6 +123,7 @@ impl<'a> Stage<'a> {
                 ));
             }
         }
+        by_trial.iter_mut().flatten().flatten().for_each(|call| call.plan = self.plan);
         by_trial
     }
 

@@ -30,7 +30,7 @@ pub(super) fn perform(
     timings.iter().try_for_each(|timing| report(measure(crew, &mut stage, timing)?))
 }
 
-fn measure(crew: &Crew, stage: &mut Stage, timing: &Timing) -> Result<Vec<Finding>> {
+pub(super) fn measure(crew: &Crew, stage: &mut Stage, timing: &Timing) -> Result<Vec<Finding>> {
     let &Timing { trial, checks, warmups, iterations, replays } = timing;
     let calls = stage.calls(&[trial]).remove(0);
     let group = crew.submissions(&calls);
@@ -50,14 +50,21 @@ fn measure(crew: &Crew, stage: &mut Stage, timing: &Timing) -> Result<Vec<Findin
     }
 
     let graphs = (replays > 0).then(|| crew.capture(|| call(iterations))).transpose()?;
-    crew.complete(|| {
-        call(warmups)?;
-        // A graph is uploaded when it first runs.
-        graphs.iter().try_for_each(|graphs| replay(graphs, 1))?;
-        crew.barrier()
-    })?;
-    let start = Instant::now();
-    crew.complete(|| graphs.as_ref().map_or_else(|| call(iterations), |graphs| replay(graphs, replays)))?;
-    let seconds = start.elapsed().as_secs_f64() / (iterations * replays.max(1)) as f64;
+    // A graph is uploaded when it first runs.
+    let warm_up = || call(warmups).and_then(|()| graphs.iter().try_for_each(|graphs| replay(graphs, 1)));
+    let timed = || graphs.as_ref().map_or_else(|| call(iterations), |graphs| replay(graphs, replays));
+    let seconds = clock(crew, warm_up, timed)? / (iterations * replays.max(1)).max(1) as f64;
     Ok(findings.into_iter().map(|finding| Finding { seconds, ..finding }).collect())
+}
+
+/// The seconds that `timed` takes, once all ranks have warmed up.
+pub(super) fn clock(
+    crew: &Crew,
+    warm_up: impl FnOnce() -> anyccl::Result<()>,
+    timed: impl FnOnce() -> anyccl::Result<()>,
+) -> Result<f64> {
+    crew.complete(|| warm_up().and_then(|()| crew.barrier()))?;
+    let start = Instant::now();
+    crew.complete(timed)?;
+    Ok(start.elapsed().as_secs_f64())
 }

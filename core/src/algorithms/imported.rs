@@ -134,7 +134,7 @@ impl Terms {
 pub type Loader<'a> = &'a dyn Fn(&Path) -> Result<Vec<Arc<dyn Recipe>>>;
 
 /// All ranks call it. Returns the plans that serve this communicator's ordinary calls.
-pub fn agree(peers: &Peers, load: Loader<'_>, give_up: &dyn Fn() -> bool) -> Result<Vec<Arc<dyn Recipe>>> {
+pub(crate) fn agree(peers: &Peers, load: Loader<'_>, give_up: &dyn Fn() -> bool) -> Result<Vec<Arc<dyn Recipe>>> {
     let team = &peers.team;
     if team.members.iter().all(|member| member.config.plans.is_none()) {
         return Ok(Vec::new());

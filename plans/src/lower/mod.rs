@@ -41,6 +41,10 @@ pub fn lower(purpose: Purpose, proof: &Proof, variant: Variant) -> Result<Vec<Pl
         // In place, a rank may overwrite what a peer has yet to read. The verifier tells.
         for reach in [Reach::ReadsAndWrites, Reach::Writes] {
             let direct = lower(reach, Variant { protocol: Protocol::Simple, ..variant });
+            // Only visitors have closing steps.
+            if direct.iter().all(|schedule| schedule.lanes[0].closing.is_empty()) {
+                break;
+            }
             let plans =
                 staged.iter().zip(direct).map(|(staged, direct)| Plan { staged: staged.clone(), direct: Some(direct) });
             match verify(plans.collect(), &ROOMS) {

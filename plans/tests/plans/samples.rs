@@ -1,5 +1,7 @@
 //! Small plans, written for these tests, that have every operation of every format.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use serde_json::{Value, json};
 
 /// A step of MSCCL XML from `type src dst [cnt] [after BLOCK STEP] [publish]`, where an operand is like `i3`.
@@ -275,18 +277,18 @@ pub fn all() -> Vec<String> {
 
 /// A sound plan whose every chunk takes a random route. It has a channel for each transfer.
 pub fn random(seed: u64) -> String {
-    let mut random = fastrand::Rng::with_seed(seed);
-    let (ranks, per_block) = (random.usize(2..7), [1, 2, 3, 11][random.usize(..4)]);
+    let mut random = Dice(seed << 32);
+    let (ranks, per_block) = (2 + random.below(5), [1, 2, 3, 11][random.below(4)]);
     let name = ["allreduce", "reducescatter", "allgather", "alltoall"][seed as usize % 4];
     let [inputs, outputs] =
         [[1, 1], [ranks, 1], [1, ranks], [ranks, ranks]][seed as usize % 4].map(|it| it * per_block);
-    let mut routes = Routes { blocks: vec![Vec::new(); ranks], slots: 0, random: random.fork() };
+    let mut routes = Routes { blocks: vec![Vec::new(); ranks], slots: 0, random: Dice(!seed << 32) };
     let input = |rank, chunk| (rank, format!("i{chunk}"), String::new());
     for chunk in 0..inputs {
         let (owner, within) = (chunk / per_block, chunk % per_block);
         let mut pieces = Vec::from_iter((0..ranks).map(|rank| input(rank, chunk)));
         while name.contains("reduce") && pieces.len() > 1 {
-            let [one, other] = [(); 2].map(|()| pieces.swap_remove(random.usize(..pieces.len())));
+            let [one, other] = [(); 2].map(|()| pieces.swap_remove(random.below(pieces.len())));
             let other = routes.carry(other, one.0);
             let sum = routes.slot();
             let list = format!("cpy {} {sum} 1 {}; re {} {sum} 1 {}", one.1, one.2, other.1, other.2);
@@ -295,7 +297,7 @@ pub fn random(seed: u64) -> String {
         for (source, piece) in pieces.into_iter().enumerate() {
             let mut holders = vec![piece];
             for rank in if name.starts_with("allr") || name == "allgather" { 0..ranks } else { owner..owner + 1 } {
-                let held = routes.carry(holders[random.usize(..holders.len())].clone(), rank);
+                let held = routes.carry(holders[random.below(holders.len())].clone(), rank);
                 routes.add(
                     rank,
                     (-1, -1),
@@ -315,7 +317,7 @@ type Piece = (usize, String, String);
 struct Routes {
     blocks: Vec<Vec<Block>>,
     slots: usize,
-    random: fastrand::Rng,
+    random: Dice,
 }
 
 impl Routes {
@@ -333,7 +335,7 @@ impl Routes {
 
     fn carry(&mut self, mut piece: Piece, to: usize) -> Piece {
         while piece.0 != to {
-            let next = if self.random.u8(..4) == 0 { self.random.usize(..self.blocks.len()) } else { to };
+            let next = if self.random.below(4) == 0 { self.random.below(self.blocks.len()) } else { to };
             if next != piece.0 {
                 let slot = self.slot();
                 self.add(piece.0, (next as isize, -1), &format!("s {} - 1 {}", piece.1, piece.2), String::new());
@@ -341,5 +343,14 @@ impl Routes {
             }
         }
         piece
+    }
+}
+
+struct Dice(u64);
+
+impl Dice {
+    fn below(&mut self, end: usize) -> usize {
+        self.0 += 1;
+        BuildHasherDefault::<DefaultHasher>::new().hash_one(self.0) as usize % end
     }
 }

@@ -30,6 +30,7 @@ mod mixed;
 #[cfg(any(feature = "cuda", feature = "hip"))]
 mod mutants;
 mod numerics;
+mod plans;
 mod random;
 mod recovery;
 mod registration;

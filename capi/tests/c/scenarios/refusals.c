@@ -73,7 +73,6 @@ SCENARIO(bad_arguments) {
 SCENARIO(what_is_missing_says_so) {
   ncclComm_t comm;
   OK(ncclCommInitAll(&comm, 1, NULL));
-  FAILS(ncclInvalidUsage, "MSCCL", mscclLoadAlgo("plan.xml", &(mscclAlgoHandle_t){0}, 0));
   INVALID("no such parameter", ncclParamBind(&(ncclParamHandle_t){NULL}, "NCCL_DEBUG"));
   int keys = 1;
   CHECK(ncclParamGetAllParameterKeys(&(const char**){NULL}, &keys) == ncclSuccess && keys == 0);
