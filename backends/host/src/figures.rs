@@ -11,20 +11,20 @@ use crate::link::DEPTH;
 const FAR_MESSAGE_BYTES: usize = 512 << 10;
 
 /// A short message travels in its notice's cache line, and any other needs a second line.
-const INLINE: Carriage = Carriage { latency: 150.0, send: 100.0, receive: 20.0, send_rate: 40.0, receive_rate: 55.0, efficiency: 1.0 };
+const INLINE: Carriage = Carriage { latency: 200.0, send: 80.0, receive: 20.0, send_rate: 38.0, receive_rate: 80.0, efficiency: 1.0 };
 
-/// Measured on an AMD EPYC (Zen 5), between those for cores that share a cache and for cores that do not.
+/// Fitted to measurements on an AMD EPYC (Zen 5).
 pub const FIGURES: Figures = Figures {
     launch: 20.0,
-    step: 10.0,
-    local_rate: 250.0,
+    step: 15.0,
+    local_rate: 180.0,
     peer_rate: 100.0,
     simple: Carriage { latency: INLINE.latency + 10.0, ..INLINE },
     ll: INLINE,
     ll128: INLINE,
     depth: DEPTH,
     pipe_messages: anyccl_transport::DEPTH + 1,
-    engine: Engine::Thread { switch: 1200.0, cache_bytes: 200e3, spill: 0.15 },
+    engine: Engine::Thread { switch: 1600.0, cache_bytes: 100e3, spill: 0.15 },
 };
 
 /// For a rank of an island of this size.

@@ -162,7 +162,7 @@ impl Default for Pipes {
             receive_rate,
             efficiency: 1.0,
         };
-        let loopback = carriage(900.0, 4500.0, 1000.0, 9.0, 11.0);
+        let loopback = carriage(400.0, 5200.0, 1400.0, 8.5, 10.0);
         Self {
             shared_memory: carriage(200.0, 50.0, 50.0, 30.0, 25.0),
             fabric: carriage(2500.0, 250.0, 250.0, 100.0, 100.0),

@@ -8,7 +8,7 @@ use super::sample::{Sample, peers, steps};
 use super::work::{Cost, Flow, Work};
 use super::{Engine, System};
 use crate::Protocol;
-use crate::schedule::Lane;
+use crate::schedule::{Lane, Operand, Step};
 
 const MOST_REMEMBERED: usize = 16;
 
@@ -47,6 +47,8 @@ impl Moment {
 /// A step, with all its costs looked up.
 struct Act {
     lag: usize,
+    /// What it does before it needs a message, and after.
+    meanwhile: Moment,
     takes: Moment,
     /// From sampled ranks: the FIFO, and the delay.
     hears: SmallVec<[(usize, Moment); 1]>,
@@ -75,6 +77,16 @@ struct Builder<'a> {
     tile_bytes: f64,
     /// By sender, receiver and lane.
     fifos: BTreeMap<(usize, usize, usize), usize>,
+}
+
+/// For each byte of a tile. A thread does a step's folds in order, and waits only when it comes to a message.
+fn head_start(system: &System, rank: usize, step: &Step) -> f64 {
+    let figures = system.figures(rank);
+    if !matches!(figures.engine, Engine::Thread { .. }) || !step.waits().is_empty() {
+        return 0.0;
+    }
+    let own = step.folds().iter().take_while(|fold| fold.operands().all(|it| matches!(it, Operand::Local(_))));
+    own.map(|fold| fold.operands().count()).sum::<usize>() as f64 / figures.local_rate
 }
 
 impl Builder<'_> {
@@ -117,10 +129,12 @@ impl Builder<'_> {
             let known = wires.iter().take(MOST_REMEMBERED).find(|(flows, _)| *flows == work.flows).map(|&(_, wire)| wire);
             let (Cost { fixed, .. }, wire) = (work.lane, known.unwrap_or_else(|| work.wire(system, rank) * self.tile_bytes));
             wires.extend(known.is_none().then_some((work.flows, wire)));
-            let takes = Moment { empty: fixed, lanes: work.lane.at(self.tile_bytes), wires: fixed + wire, idle: 0.0 };
+            let meanwhile = Moment { lanes: head_start(system, rank, step) * self.tile_bytes, ..Moment::default() };
+            let lanes = work.lane.at(self.tile_bytes) - meanwhile.lanes;
+            let takes = Moment { empty: fixed, lanes, wires: fixed + wire, idle: 0.0 };
             let (hears, tells) = (SmallVec::new(), SmallVec::new());
             let mut act =
-                Act { lag: step.lag(), takes, hears, hears_unseen: None, tells, sends: [false; 2], hears_far: false };
+                Act { lag: step.lag(), meanwhile, takes, hears, hears_unseen: None, tells, sends: [false; 2], hears_far: false };
             for peer in peers(step, true) {
                 let latency = || mean_hop.unwrap_or_else(|| system.latency(peer, rank, protocol));
                 let delay = *delays.entry(peer).or_insert_with(|| self.delay(rank, latency()));
@@ -201,7 +215,7 @@ impl Track {
                 // By symmetry, a rank outside the sample has sent when this one last did.
                 let kind = usize::from(act.hears_far);
                 let unseen = act.hears_unseen.map(|it| sent[kind].or(sent[1 - kind]).unwrap_or_default().plus(it));
-                cursor.now = arrivals.chain(unseen).fold(cursor.now, Moment::or_later).plus(act.takes);
+                cursor.now = arrivals.chain(unseen).fold(cursor.now.plus(act.meanwhile), Moment::or_later).plus(act.takes);
                 act.tells.iter().for_each(|&fifo| fifos[fifo].push_back(cursor.now));
                 for kind in (0..2).filter(|&kind| act.sends[kind]) {
                     sent[kind] = Some(cursor.now);
