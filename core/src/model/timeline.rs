@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, VecDeque};
 use smallvec::SmallVec;
 
 use super::sample::{Sample, peers, steps};
-use super::work::{Cost, Flow, Work};
+use super::work::{Cost, Flow, Work, is_copy};
 use super::{Engine, System};
 use crate::Protocol;
-use crate::schedule::{Lane, Operand, Step};
+use crate::schedule::{Lane, Step};
 
 const MOST_REMEMBERED: usize = 16;
 
@@ -85,8 +85,7 @@ fn head_start(system: &System, rank: usize, step: &Step) -> f64 {
     if !matches!(figures.engine, Engine::Thread { .. }) || !step.waits().is_empty() {
         return 0.0;
     }
-    let own = step.folds().iter().take_while(|fold| fold.operands().all(|it| matches!(it, Operand::Local(_))));
-    own.map(|fold| fold.operands().count()).sum::<usize>() as f64 / figures.local_rate
+    step.folds().iter().take_while(|fold| is_copy(fold)).count() as f64 / figures.local_rate
 }
 
 impl Builder<'_> {

@@ -8,7 +8,7 @@ use super::sample::peers;
 use super::system::Resource;
 use super::{Carriage, Engine, System};
 use crate::Protocol;
-use crate::schedule::{Operand, Step};
+use crate::schedule::{Fold, Operand, Step};
 
 /// A time that grows with the bytes of a tile.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -87,6 +87,10 @@ fn tally<K: PartialEq>(sums: &mut SmallVec<[(K, f64); 8]>, key: K, amount: f64) 
     }
 }
 
+pub(super) fn is_copy(fold: &Fold) -> bool {
+    matches!((&fold.sources[..], &fold.destinations[..]), ([Operand::Local(_)], [Operand::Local(_)]))
+}
+
 impl Work {
     pub fn add(&mut self, step: &Step, system: &System, rank: usize, protocol: Protocol) {
         let figures = system.figures(rank);
@@ -96,6 +100,8 @@ impl Work {
             let (islands, size) = (&system.islands, system.islands.around(rank).len());
             Flow::Near { ahead: (islands.position(peer) + size - islands.position(rank)) % size, is_inbound }
         };
+        // Many calls are in place, where a copy from input to output is skipped, so it counts half.
+        self.lane.per_byte -= step.folds().iter().filter(|fold| is_copy(fold)).count() as f64 / figures.local_rate;
         for is_inbound in [true, false] {
             let rate = |it: &Carriage| if is_inbound { it.receive_rate } else { it.send_rate };
             let message = |it: &Carriage| if is_inbound { it.receive } else { it.send };
