@@ -14,10 +14,12 @@ pub mod harness;
 mod info;
 mod names;
 mod plan;
+mod predict;
 pub mod reference;
 mod run;
 mod status;
 mod topo;
+mod tune;
 
 /// Collective communication for NVIDIA GPUs, AMD GPUs and CPUs.
 #[derive(Parser)]
@@ -34,6 +36,12 @@ enum Command {
     /// Check or run a plan of MSCCL or MSCCL++
     #[command(subcommand)]
     Plan(plan::Command),
+    /// List the ways to run a call, with their predicted times and the winner
+    Explain(predict::explain::Options),
+    /// Measure the ways to run each call here, and write a table of the fastest for the library
+    Tune(tune::Options),
+    /// Predict a collective's times on a cluster that is only described
+    Simulate(predict::simulate::Options),
     /// Run a program as several ranks, or with anyccl swapped in
     Run(run::Options),
     /// Show which call each rank of a running job is in
@@ -65,6 +73,9 @@ fn execute(command: Command) -> Result<()> {
         Command::Bench(command) => bench::run(&command, out),
         Command::Check(options) => check::run(&options, out),
         Command::Plan(command) => plan::run(&command, out),
+        Command::Explain(options) => predict::explain::run(&options, out),
+        Command::Tune(options) => tune::run(&options, out),
+        Command::Simulate(options) => predict::simulate::run(&options, out),
         Command::Run(options) => run::run(&options),
         Command::Status(options) => status::run(&options, out),
         Command::Topo(options) => topo::run(&options, out),

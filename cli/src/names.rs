@@ -87,6 +87,13 @@ pub fn size(text: &str) -> Result<usize, &'static str> {
     }
 }
 
+/// As [`size`] reads it, with the largest unit that leaves at most two decimals.
+pub fn in_units(bytes: usize) -> String {
+    let fits = |&(_, shift): &(&str, u32)| bytes >= 1 << shift && bytes.is_multiple_of(1 << (shift - 2));
+    let (unit, shift) = [("G", 30), ("M", 20), ("K", 10)].into_iter().find(fits).unwrap_or(("", 0));
+    format!("{}{unit}", bytes as f64 / (1u64 << shift) as f64)
+}
+
 /// For `#[serde(with)]`: a value as it is displayed.
 pub mod by_name {
     use std::fmt::Display;

@@ -166,6 +166,16 @@ impl Config {
     pub(crate) fn agrees_with(&self, other: &Self) -> bool {
         let Self { init_timeout, heartbeat_timeout, call_timeout, late_warning, .. } = *self;
         let (network, plans, tuning_file) = (self.network.clone(), self.plans.clone(), self.tuning_file.clone());
-        *self == Self { init_timeout, heartbeat_timeout, call_timeout, late_warning, network, plans, tuning_file, ..other.clone() }
+        *self
+            == Self {
+                init_timeout,
+                heartbeat_timeout,
+                call_timeout,
+                late_warning,
+                network,
+                plans,
+                tuning_file,
+                ..other.clone()
+            }
     }
 }

@@ -6,9 +6,9 @@ use std::iter::repeat_n;
 
 use anyccl_core::Algorithm::{self, *};
 use anyccl_core::Collective::{self, *};
+use anyccl_core::Islands;
 use anyccl_core::algorithms::{Choice, Scaling, plan};
 use anyccl_core::schedule::{Operand, Plan, Step};
-use anyccl_core::Islands;
 use support::{flaw, is_hierarchical, plain, plans, scalings, sizes};
 
 fn keys(sizes: &[usize]) -> Vec<usize> {

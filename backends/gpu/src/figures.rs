@@ -2,9 +2,9 @@
 //! own model for a hop over NVLink, and the memory's rate is from the data sheet.
 
 use anyccl_core::model::{Carriage, Engine, Figures};
+use anyccl_core::topology::GpuModel;
 use anyccl_core::{Config, Islands, Tuning};
 use anyccl_kernels::abi::{LINE_BYTES, LINE_DATA_BYTES, SLOTS};
-use anyccl_core::topology::GpuModel;
 
 use crate::Gpu;
 use crate::layout::Layout;
@@ -42,7 +42,12 @@ pub fn figures(model: Option<&GpuModel>) -> Figures {
 impl Gpu {
     /// A rank with a GPU of its own that exists only in a simulation: its figures, what it can do, and the bytes that
     /// it holds on the device.
-    pub fn describe(model: Option<&GpuModel>, islands: &Islands, rank: usize, config: &Config) -> (Figures, Tuning, usize) {
+    pub fn describe(
+        model: Option<&GpuModel>,
+        islands: &Islands,
+        rank: usize,
+        config: &Config,
+    ) -> (Figures, Tuning, usize) {
         let multiprocessors = model.map_or(usize::MAX, |model| model.processors as usize);
         let layout = Layout::on(islands, rank, config, [(multiprocessors, 1)]);
         (figures(model), layout.tuning(true), layout.inbox_bytes() + layout.workspace_bytes())

@@ -1,8 +1,8 @@
 //! The sizes of a rank's inbox and workspace, whose order `anyccl_kernels::abi` describes. An island has one.
 
 use anyccl_core::device::TRANSLATION_TABLES;
-use anyccl_core::schedule::Schedule;
 use anyccl_core::model::keeps_lines_whole;
+use anyccl_core::schedule::Schedule;
 use anyccl_core::{Allowed, Config, Error, Islands, MAX_RANKS, Protocol, Result, Team, Tuning};
 use anyccl_kernels::abi::{
     self, InboxHead, LINE_BYTES, LINE_DATA_BYTES, LinkState, MAX_CHANNELS, MAX_ISLAND, MAX_TRANSFER_CHANNELS, Mailbox,

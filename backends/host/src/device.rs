@@ -5,8 +5,8 @@ use anyccl_core::model::Figures;
 use anyccl_core::{Peers, Result, SharedMemory};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
-use crate::{allocation, figures};
 use crate::executor::HostExecutor;
+use crate::{allocation, figures};
 
 /// The CPU that a rank's calls are made on.
 #[derive(Clone, Copy, Debug)]

@@ -6,11 +6,11 @@ use anyccl_core::schedule::Plan;
 use anyccl_core::{Error, Fault, FaultKind, Peers, Result, SharedMemory, Team, Tuning};
 
 use crate::channel::Channel;
-use crate::{drive, figures};
 use crate::inbox::{CHANNELS, Head, HostControl, Inbox, Layout, TRANSFER_CHANNEL};
 use crate::program::Program;
 use crate::reduce::{InstructionSet, Kernels};
 use crate::run::Workbench;
+use crate::{drive, figures};
 
 pub struct HostExecutor {
     pub(crate) bench: Workbench,

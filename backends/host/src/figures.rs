@@ -11,7 +11,8 @@ use crate::link::DEPTH;
 const FAR_MESSAGE_BYTES: usize = 512 << 10;
 
 /// A short message travels in its notice's cache line, and any other needs a second line.
-const INLINE: Carriage = Carriage { latency: 200.0, send: 80.0, receive: 20.0, send_rate: 38.0, receive_rate: 80.0, efficiency: 1.0 };
+const INLINE: Carriage =
+    Carriage { latency: 200.0, send: 80.0, receive: 20.0, send_rate: 38.0, receive_rate: 80.0, efficiency: 1.0 };
 
 /// Fitted to measurements on an AMD EPYC (Zen 5).
 pub const FIGURES: Figures = Figures {

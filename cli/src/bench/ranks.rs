@@ -50,6 +50,10 @@ impl Ranks {
         Ok(Team { ranks, ranks_per_process: if self.threads { ranks } else { 1 }, ..team })
     }
 
+    pub fn has_count(&self) -> bool {
+        self.ranks.is_some()
+    }
+
     pub fn team(&self) -> Result<Team> {
         let mut config = Config::from_env()?;
         config.algorithms = self.algorithm.map_or(config.algorithms, Into::into);

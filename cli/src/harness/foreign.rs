@@ -19,7 +19,7 @@ pub fn check_foreign_rank(
     batches: &[Batch],
     submit: impl Fn(&[Call], usize) -> anyccl::Result<()>,
 ) -> Result<Vec<u64>> {
-    let viewpoint = Viewpoint { rank, ranks: team.ranks, config: team.config.clone(), is_one_island: false };
+    let viewpoint = Viewpoint { rank, ranks: team.ranks, config: team.config.clone(), sums_in_rank_order: false };
     let mut stage = Stage::for_rank(team, viewpoint, device, batches.iter().map(|batch| &*batch.trials))?;
     let (crew, stream) = Crew::without_communicators(team, device)?;
     let check = |batch| {

@@ -5,13 +5,18 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Batch, Heat, Startup, Team, Timing};
+use super::{Batch, Heat, Race, Startup, Team, Terms, Timing};
 use crate::reference::Trial;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Task {
     Check(Vec<Batch>),
     Time(Vec<Timing>),
+    /// Finds the fastest way to run each.
+    Race {
+        trials: Vec<Trial>,
+        terms: Terms,
+    },
     /// Measures the start, and the memory that is held after these.
     Start(Vec<Trial>),
     /// Measures the recovery from the loss of rank 0.
@@ -45,6 +50,7 @@ pub struct Finding {
     pub digest: u64,
     /// Per call.
     pub seconds: f64,
+    pub race: Option<Box<Race>>,
     pub startup: Option<Startup>,
 }
 

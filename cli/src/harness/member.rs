@@ -8,9 +8,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::crew::Crew;
-use super::{Backends, Finding, Team, Timing, timing};
+use super::{Backends, Finding, Team, Terms, Timing, race, timing};
 use crate::cpus;
 use crate::info::device_label;
+use crate::reference::Trial;
 
 pub struct Member {
     /// With the ranks and backends that have joined.
@@ -41,6 +42,17 @@ impl Member {
     pub fn time(self, timings: &[Timing], mut on_findings: impl FnMut(Vec<Finding>) -> Result<()>) -> Result<()> {
         let crew = Crew::of(&self.team, vec![self.communicator])?;
         timing::perform(&crew, timings, |own| on_findings(gather(&crew.communicators[0], &own)?.concat()))
+    }
+
+    /// Likewise on each trial.
+    pub fn race(
+        self,
+        trials: &[Trial],
+        terms: Terms,
+        mut on_findings: impl FnMut(Vec<Finding>) -> Result<()>,
+    ) -> Result<()> {
+        let crew = Crew::of(&self.team, vec![self.communicator])?;
+        race::perform(&crew, trials, terms, |own| on_findings(gather(&crew.communicators[0], &own)?.concat()))
     }
 }
 

@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::crew::Crew;
 use super::job::{Assignment, Job, Message, Task};
-use super::{case, loss, plan, startup, timing};
+use super::{case, loss, plan, race, startup, timing};
 use crate::cpus;
 
 pub fn run() -> Result<()> {
@@ -54,6 +54,7 @@ fn run_crew(Job { team, task }: &Job, id: UniqueId, ranks: &[usize]) -> Result<(
         Task::Check(batches) => case::perform(&Crew::join(team, id, ranks)?, batches, report),
         Task::Time(timings) => timing::perform(&Crew::join(team, id, ranks)?, timings, report),
         Task::Plan(file, heats) => plan::perform(&Crew::join(team, id, ranks)?, file, heats, report),
+        Task::Race { trials, terms } => race::perform(&Crew::join(team, id, ranks)?, trials, *terms, report),
         Task::Start(trials) => report(startup::measure(team, id, ranks, trials)?),
         Task::Shrink => loss::measure(team, id, ranks[0], report),
     }

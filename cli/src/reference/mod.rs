@@ -59,13 +59,14 @@ pub struct Viewpoint {
     pub rank: usize,
     pub ranks: usize,
     pub config: Config,
-    pub is_one_island: bool,
+    pub sums_in_rank_order: bool,
 }
 
 impl Viewpoint {
     pub fn of(communicator: &Communicator) -> Self {
-        let (config, is_one_island) = (communicator.config().clone(), communicator.islands().is_one());
-        Self { rank: communicator.rank(), ranks: communicator.ranks(), config, is_one_island }
+        let (config, sums_in_rank_order) =
+            (communicator.config().clone(), communicator.with_model(|it| it.sums_in_rank_order()));
+        Self { rank: communicator.rank(), ranks: communicator.ranks(), config, sums_in_rank_order }
     }
 }
 
@@ -78,8 +79,8 @@ enum Rounding {
 }
 
 impl Rounding {
-    fn of(collective: Collective, Viewpoint { config, is_one_island, .. }: &Viewpoint) -> Self {
-        let unasked = if *is_one_island { Self::Once } else { Self::Either };
+    fn of(collective: Collective, Viewpoint { config, sums_in_rank_order, .. }: &Viewpoint) -> Self {
+        let unasked = if *sums_in_rank_order { Self::Once } else { Self::Either };
         match forced(config.algorithms) {
             _ if config.reproducible => Self::Once,
             _ if config.plans.is_some() => Self::Either,

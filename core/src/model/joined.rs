@@ -46,7 +46,8 @@ fn system(peers: &Peers, abilities: &[Abilities]) -> System {
         all.iter_mut().zip(&member.card.processors).for_each(|(all, own)| *all |= own);
     }
     let place = |rank: usize| {
-        let (&(device, sharers, ref processors), is_gpu) = (&devices[&device_of(rank)], kind_of(team, rank).1.is_some());
+        let (&(device, sharers, ref processors), is_gpu) =
+            (&devices[&device_of(rank)], kind_of(team, rank).1.is_some());
         let card = peers.transport.as_ref().map(|(_, cards)| &cards[rank]);
         let pipe = |is_local| match card.map(|card| card.route(card, is_local)) {
             Some(Ok(Route::SharedMemory)) => Pipe::SharedMemory,
@@ -120,7 +121,9 @@ pub(crate) fn join(
             Finding::Malformed(cause) => return Err(Error::InvalidArgument(format!("on rank {rank}: {cause}"))),
             _ if objection.is_some() => {}
             Finding::Nothing(why) => objection = Some(format!("on rank {rank}, {why}")),
-            Finding::Rules(_) => objection = (*finding != findings[0]).then(|| format!("ranks 0 and {rank} differ in it")),
+            Finding::Rules(_) => {
+                objection = (*finding != findings[0]).then(|| format!("ranks 0 and {rank} differ in it"))
+            }
         }
     }
     match objection {

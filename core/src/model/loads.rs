@@ -82,7 +82,11 @@ pub(super) fn loads(system: &System, sample: &Sample, totals: &BTreeMap<usize, T
                     let switches = Cost { fixed: switch * round_trips(schedule).max(1.0 / depth), per_byte: 0.0 };
                     let closes = f64::from(schedule.lanes.iter().any(|lane| !lane.closing.is_empty()));
                     let share = 1.0 / place.cores.max(1) as f64;
-                    add(Resource::Cores, (closing.lane.fixed + closes * switch) * share, (tiled.lane + switches) * share);
+                    add(
+                        Resource::Cores,
+                        (closing.lane.fixed + closes * switch) * share,
+                        (tiled.lane + switches) * share,
+                    );
                 }
             }
         }

@@ -126,7 +126,9 @@ impl Model {
             };
             system.knows_links() && time(Algorithm::Ring) * REAL_LOSS < time(Algorithm::TwoShot)
         };
-        *self.sums_in_rank_order.get_or_init(|| config.reproducible || (system.islands.is_one() && !ring_is_much_faster()))
+        *self
+            .sums_in_rank_order
+            .get_or_init(|| config.reproducible || (system.islands.is_one() && !ring_is_much_faster()))
     }
 
     /// Those that the settings allow and the model chooses among, and those that it passes over for their numerics.
@@ -134,7 +136,8 @@ impl Model {
         use Algorithm::{Hierarchical, HierarchicalDoubling, HierarchicalTree};
         let (all, config) = (Algorithm::of(collective).iter().copied(), &self.config);
         let must_reproduce = config.reproducible && collective.reduces();
-        let mut allowed = config.algorithms.among(collective, all.clone().filter(|it| !must_reproduce || it.is_reproducible()));
+        let mut allowed =
+            config.algorithms.among(collective, all.clone().filter(|it| !must_reproduce || it.is_reproducible()));
         let is_flat = |it: &Algorithm| !matches!(it, Hierarchical | HierarchicalDoubling | HierarchicalTree);
         if self.system.islands.is_one() && allowed.iter().any(is_flat) {
             allowed.retain(is_flat);
@@ -206,7 +209,9 @@ impl Model {
         if let Some((collective, pick)) = pinned {
             let (system, priced) = self.priced(if collective.is_transfer() { Collective::Send } else { collective });
             if collective.is_transfer() || !priced.menu.admits(system, &pick) {
-                return Err(invalid(format_args!("{pick:?} is not among this communicator's ways to run {collective}")));
+                return Err(invalid(format_args!(
+                    "{pick:?} is not among this communicator's ways to run {collective}"
+                )));
             }
         }
         self.pinned = pinned;

@@ -103,7 +103,8 @@ impl Profile {
             wire: (one.wires - one.empty) / full * sample.stretch,
             idle: one.idle * sample.stretch,
             turn: cost(more.empty - one.empty, more.lanes - one.lanes) * (1.0 / STEADY_TILES as f64),
-            is_one_way: schedules().all(|it| round_trips(it) == 0.0 && it.lanes.iter().all(|lane| lane.closing.is_empty())),
+            is_one_way: schedules()
+                .all(|it| round_trips(it) == 0.0 && it.lanes.iter().all(|lane| lane.closing.is_empty())),
             cached_tile: f64::INFINITY,
             spill: 0.0,
             loads: busiest(&loads),
@@ -156,7 +157,8 @@ impl Profile {
     pub fn price(&self, chunk_bytes: f64, replicas: usize, tile_bytes: Option<usize>) -> Price {
         let (rounds, rest) = (replicas / self.variants(), replicas % self.variants());
         let per_byte = (rounds as f64 * self.busiest_link[self.variants()] + self.busiest_link[rest]) / replicas as f64;
-        let (links, abreast) = (Load { per_call: 0.0, tiled: Cost { fixed: 0.0, per_byte } }, replicas.div_ceil(self.variants()));
+        let (links, abreast) =
+            (Load { per_call: 0.0, tiled: Cost { fixed: 0.0, per_byte } }, replicas.div_ceil(self.variants()));
         let (replicas, longest) = (replicas as f64, self.longest_tile.into_iter().chain(tile_bytes).min());
         let share = chunk_bytes / replicas;
         let tiles = longest.map_or(1.0, |longest| (share / longest.max(1) as f64).ceil().max(1.0));

@@ -106,7 +106,9 @@ impl Sample {
                     has_room = add(&mut sample, members[position]);
                 }
                 // Rings and trees that follow a machine's links may leave it at any GPU.
-                if system.islands.place(members[0]).is_some() && sample.schedules[&members[1.min(members.len() - 1)]].lanes.iter().all(has_few_peers) {
+                if system.islands.place(members[0]).is_some()
+                    && sample.schedules[&members[1.min(members.len() - 1)]].lanes.iter().all(has_few_peers)
+                {
                     members.iter().take(ALL_UP_TO).for_each(|&rank| has_room = add(&mut sample, rank));
                 }
             }

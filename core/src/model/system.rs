@@ -117,7 +117,9 @@ impl System {
             let (gpu, numa) = (place.gpu, place.machine.numa_of(place.gpu));
             if is_inbound { Route(place.machine, numa, gpu) } else { Route(place.machine, gpu, numa) }.links()
         });
-        known.unwrap_or_else(|| smallvec![(Resource::HostPort { device: self.places[rank].device, is_inbound }, host_rate)])
+        known.unwrap_or_else(|| {
+            smallvec![(Resource::HostPort { device: self.places[rank].device, is_inbound }, host_rate)]
+        })
     }
 
     pub(super) fn knows_links(&self) -> bool {
@@ -130,7 +132,8 @@ impl System {
         let [ours, theirs] = [from, to].map(|rank| self.places[rank].device);
         let route = self.route(from, to);
         if self.places[from].is_through_host {
-            let across = route.map(|Route(machine, from, to)| Route(machine, machine.numa_of(from), machine.numa_of(to)));
+            let across =
+                route.map(|Route(machine, from, to)| Route(machine, machine.numa_of(from), machine.numa_of(to)));
             let ends = self.host_links(from, false).into_iter().chain(self.host_links(to, true));
             return ends.chain(across.iter().flat_map(Route::links)).collect();
         }

@@ -125,15 +125,25 @@ impl Builder<'_> {
         for step in steps(lane) {
             let mut work = Work::default();
             work.add(step, system, rank, protocol);
-            let known = wires.iter().take(MOST_REMEMBERED).find(|(flows, _)| *flows == work.flows).map(|&(_, wire)| wire);
-            let (Cost { fixed, .. }, wire) = (work.lane, known.unwrap_or_else(|| work.wire(system, rank) * self.tile_bytes));
+            let known =
+                wires.iter().take(MOST_REMEMBERED).find(|(flows, _)| *flows == work.flows).map(|&(_, wire)| wire);
+            let (Cost { fixed, .. }, wire) =
+                (work.lane, known.unwrap_or_else(|| work.wire(system, rank) * self.tile_bytes));
             wires.extend(known.is_none().then_some((work.flows, wire)));
             let meanwhile = Moment { lanes: head_start(system, rank, step) * self.tile_bytes, ..Moment::default() };
             let lanes = work.lane.at(self.tile_bytes) - meanwhile.lanes;
             let takes = Moment { empty: fixed, lanes, wires: fixed + wire, idle: 0.0 };
             let (hears, tells) = (SmallVec::new(), SmallVec::new());
-            let mut act =
-                Act { lag: step.lag(), meanwhile, takes, hears, hears_unseen: None, tells, sends: [false; 2], hears_far: false };
+            let mut act = Act {
+                lag: step.lag(),
+                meanwhile,
+                takes,
+                hears,
+                hears_unseen: None,
+                tells,
+                sends: [false; 2],
+                hears_far: false,
+            };
             for peer in peers(step, true) {
                 let latency = || mean_hop.unwrap_or_else(|| system.latency(peer, rank, protocol));
                 let delay = *delays.entry(peer).or_insert_with(|| self.delay(rank, latency()));
@@ -168,7 +178,8 @@ struct Cursor {
 
 impl Timeline {
     pub fn new(system: &System, sample: &Sample, protocol: Protocol, tile_bytes: f64) -> Self {
-        let (mut builder, mut tracks) = (Builder { system, sample, protocol, tile_bytes, fifos: BTreeMap::new() }, Vec::new());
+        let (mut builder, mut tracks) =
+            (Builder { system, sample, protocol, tile_bytes, fifos: BTreeMap::new() }, Vec::new());
         for (&rank, schedule) in &sample.schedules {
             tracks.extend(schedule.lanes.iter().enumerate().map(|(number, lane)| builder.track(rank, number, lane)));
         }
@@ -214,7 +225,8 @@ impl Track {
                 // By symmetry, a rank outside the sample has sent when this one last did.
                 let kind = usize::from(act.hears_far);
                 let unseen = act.hears_unseen.map(|it| sent[kind].or(sent[1 - kind]).unwrap_or_default().plus(it));
-                cursor.now = arrivals.chain(unseen).fold(cursor.now.plus(act.meanwhile), Moment::or_later).plus(act.takes);
+                cursor.now =
+                    arrivals.chain(unseen).fold(cursor.now.plus(act.meanwhile), Moment::or_later).plus(act.takes);
                 act.tells.iter().for_each(|&fifo| fifos[fifo].push_back(cursor.now));
                 for kind in (0..2).filter(|&kind| act.sends[kind]) {
                     sent[kind] = Some(cursor.now);

@@ -49,8 +49,14 @@ impl Mul<f64> for Cost {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Flow {
     /// To or from the rank that is `ahead` positions on in the island.
-    Near { ahead: usize, is_inbound: bool },
-    Far { is_remote: bool, is_inbound: bool },
+    Near {
+        ahead: usize,
+        is_inbound: bool,
+    },
+    Far {
+        is_remote: bool,
+        is_inbound: bool,
+    },
 }
 
 impl Flow {
@@ -142,5 +148,4 @@ impl Work {
         }
         loads.into_iter().map(|(_, load)| load).fold(0.0, f64::max)
     }
-
 }

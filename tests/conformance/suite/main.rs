@@ -40,3 +40,4 @@ mod splits;
 mod streams;
 mod topology;
 mod transfers;
+mod tuning;
