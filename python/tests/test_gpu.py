@@ -1,5 +1,7 @@
 """GPU ranks, on the virtual GPU. PyTorch's own tensors and streams are stood in for."""
 
+import datetime
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -109,6 +111,20 @@ def test_ctrl_c_ends_a_destroy_that_waits_for_the_gpu(rank):
             dist.destroy_process_group()
         store.set("left", "")
     store.wait(["left"])
+
+
+@ranks_on("cuda", "cuda")
+def test_a_kernel_that_waits_too_long_ends(rank):
+    tensor, store = gpu.Tensor(torch.ones(1)), dist.group.WORLD.get_group_store()
+    dist.barrier()
+    group = dist.new_group(timeout=datetime.timedelta(seconds=3))
+    dist.all_reduce(tensor, group=group)
+    if rank == 0:
+        dist.all_reduce(tensor, group=group)
+        with pytest.raises(dist.DistBackendError, match="3s"):
+            dist.barrier(group)
+        store.set("ended", "")
+    store.wait(["ended"])
 
 
 @communicator(3, device=["cuda:1", "hip", "cpu"].__getitem__)
