@@ -141,6 +141,14 @@ class Communicator:
         native = self._native.split(colour, key)
         return None if native is None else self._of(native)
 
+    def shrink(self, excluded: Sequence[int] | None = None) -> tuple[Communicator, list[int]]:
+        """Makes a communicator without some ranks, and tells the former number of each that is in it. They all call it.
+
+        Without a list, they agree by themselves on who is lost, and this communicator is of no further use.
+        """
+        native, former_ranks = self._native.shrink(excluded)
+        return self._of(native), former_ranks
+
     def check(self) -> None:
         """Raises the error that has stopped the communicator, if one has. A call in a stream can leave one."""
         self._native.check()

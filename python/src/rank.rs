@@ -146,6 +146,17 @@ impl Rank {
         Ok(child.map(|child| Self::from(child, self.limit)))
     }
 
+    /// Also returns the former number of each new rank.
+    fn shrink(&self, py: Python<'_>, excluded: Option<Vec<i64>>) -> PyResult<(Self, Vec<usize>)> {
+        let excluded = excluded.map(|ranks| ranks.into_iter().map(requests::rank).collect::<PyResult<Vec<_>>>());
+        let excluded = excluded.transpose()?;
+        let shrink = |parent: &Communicator, patience: &Patience<'_>| {
+            patience.explain(parent.shrink_unless(excluded.as_deref(), None, || patience.is_spent()))
+        };
+        let shrunk = self.exclusively(|parent| wait(py, self.limit, |patience| shrink(parent, patience)))?;
+        Ok((Self::from(shrunk.communicator, self.limit), shrunk.former_ranks))
+    }
+
     fn check(&self) -> PyResult<()> {
         self.communicator.get()?.status().map_err(to_python)
     }

@@ -1,5 +1,6 @@
 """`anyccl.Communicator` on arrays of the host."""
 
+import os
 import signal
 import threading
 
@@ -71,6 +72,22 @@ def test_uneven_blocks_and_splits(comm):
         (pair.send if rank == 2 else pair.recv)(value := np.array(rank), 1 - pair.rank)
         assert value == 2
     comm.barrier()
+
+
+@communicator(4)
+def test_the_survivors_carry_on(comm):
+    if comm.rank == 2:
+        return
+    three, former_ranks = comm.shrink([2])
+    assert former_ranks == [0, 1, 3]
+    three.barrier()
+    if comm.rank == 0:
+        os._exit(0)
+    with pytest.raises(anyccl.Error, match="rank 0"):
+        three.barrier()
+    two, former_ranks = three.shrink()
+    two.all_reduce(value := np.array(comm.rank))
+    assert (former_ranks, value) == ([1, 2], 4)
 
 
 @communicator(2)
