@@ -22,6 +22,8 @@ const MAX_FRESH_CALLS: usize = 16;
 /// With those that are slow, since the silences of a whole machine's ranks should overlap.
 const MAX_CALLS: usize = 128;
 const SLOW: Duration = Duration::from_millis(200);
+/// How long news of a death may take.
+const NEWS_LIMIT: Duration = Duration::from_secs(1);
 const LEAST_PAUSE: Duration = Duration::from_millis(2);
 
 pub struct Courier<'a> {
@@ -192,11 +194,15 @@ impl Courier<'_> {
                 Err(Miss::Gone | Miss::Failed(Error::WrongSecret | Error::Version { .. })) => {
                     return self.follow_trail(position, patience).unwrap_or(Report::Lost { is_doubtful: false });
                 }
-                // A firewall refuses too.
+                // At an address that has never worked, a firewall refuses too, and only the news tells which it is.
                 Err(Miss::Refused(_)) => {
                     let departure = shared.mail.lock().departures.get(&peer).copied();
-                    let is_doubtful = !matches!(departure, Some(Departure::Died | Departure::Left));
-                    return self.follow_trail(position, patience).unwrap_or(Report::Lost { is_doubtful });
+                    let is_gone = matches!(departure, Some(Departure::Gone | Departure::Died | Departure::Left));
+                    match self.follow_trail(position, patience) {
+                        Some(report) => return report,
+                        None if is_gone || waited.get() > NEWS_LIMIT => return Report::Lost { is_doubtful: !is_gone },
+                        None => {}
+                    }
                 }
                 Err(Miss::Failed(error @ Error::Io(_))) => own_trouble = Some(error.to_string()),
                 Ok(Err(_)) | Err(_) => {}

@@ -61,21 +61,24 @@ impl Fault {
         rng.shuffle(&mut victims);
         let (first, second, limit) = (victims[0], victims[1], job.heartbeat_limit);
         let machine = job.layout.machines[first];
+        let most = (victims.len() - 1) / if job.is_shaken { 2 } else { 1 };
         job.settle(&job.all())?;
         sleep(Duration::from_micros(rng.u64(..3000)));
         job.note(format!("{self:?}"));
+        job.is_shaken |= matches!(self, Self::Blip | Self::Pause);
         let struck: Slots = match self {
             _ if job.members() != job.all() => Slots::new(),
             Self::Kill | Self::KillMany => {
-                victims.truncate(if self == Self::Kill { 1 } else { rng.usize(1..victims.len()) });
+                victims.truncate(if self == Self::Kill { 1 } else { rng.usize(1..=most) });
                 victims.iter().for_each(|&slot| job.kill(slot));
                 victims.into_iter().collect()
             }
             Self::KillTwice => {
                 job.kill(first);
                 await_shrink(job, rng)?;
-                job.kill(second);
-                [first, second].into()
+                victims.truncate(most.min(2));
+                victims[1..].iter().for_each(|&slot| job.kill(slot));
+                victims.into_iter().collect()
             }
             Self::Leave => {
                 job.order(first, &Order::Leave)?;

@@ -50,6 +50,8 @@ pub struct Job<'a> {
     pub layout: Layout,
     pub heartbeat_limit: Duration,
     pub checked_batches: usize,
+    /// Whether a rank of this communicator may have been out of touch, after which only a majority goes on.
+    pub is_shaken: bool,
     /// By slot.
     workers: Vec<Option<Worker>>,
     started_workers: usize,
@@ -70,6 +72,7 @@ impl<'a> Job<'a> {
             layout,
             heartbeat_limit,
             checked_batches: 0,
+            is_shaken: false,
             started_workers: 0,
             lines: mpsc::channel(),
             successors: HashMap::new(),
@@ -165,7 +168,10 @@ impl<'a> Job<'a> {
         };
         let Some(line) = line else { bail!("worker {slot} has ended with {}", worker.process.wait()?) };
         let Ok(event) = serde_json::from_str(&line) else {
-            self.note(format!("{slot}: {line}"));
+            // The indented ones are each rank's report on a failure.
+            if self.is_verbose || !line.starts_with(' ') {
+                self.note(format!("{slot}: {line}"));
+            }
             return Ok(None);
         };
         match (&event, &mut worker.state) {
@@ -176,7 +182,7 @@ impl<'a> Job<'a> {
                 return Ok(Some((slot, event)));
             }
             (&Event::Joined { name, ranks, shrunk_from }, state) => {
-                *state = State::Member { name, ranks, rounds: 0 };
+                (*state, self.is_shaken) = (State::Member { name, ranks, rounds: 0 }, false);
                 let first = shrunk_from.map_or(name, |parent| *self.successors.entry(parent).or_insert(name));
                 ensure!(first == name, "worker {slot} has shrunk to {name}, and others to {first}");
             }
