@@ -117,6 +117,7 @@ int closeRegion(fid* region) {
 int registerMemory(fid* domain, const fi_mr_attr* attributes, uint64_t flags, fid_mr** region) {
   if (attributes->iface == FI_HMEM_SYSTEM) return original<fi_ops_mr>.regattr(domain, attributes, flags, region);
   const bool is_cuda = attributes->iface == FI_HMEM_CUDA;
+  require(!is_cuda || !is("layered"), "ofi_rxm would wait in cudaMemcpy for the kernel that waits for it");
   void* driver = dlopen(is_cuda ? "libcuda.so.1" : "libamdhip64.so", RTLD_NOW | RTLD_NOLOAD);
   require(driver != nullptr, "memory is registered for a driver that is not loaded");
   const auto find = reinterpret_cast<int (*)(void**, void*, uint64_t, int)>(
@@ -189,6 +190,10 @@ int fi_getinfo(uint32_t version, const char* node, const char* service, uint64_t
                fi_info** found) {
   const auto ask = [&](fi_info* plain) { return REAL(fi_getinfo)(version, node, service, flags, plain, found); };
   const int status = withoutDevices(hints, ask);
+  for (fi_info* info = status == 0 && !is("layered") ? *found : nullptr; info != nullptr; info = info->next) {
+    // This adapter copies nothing, so it hides the layer that would. The real library reads names in any case.
+    if (char* layer = std::strstr(info->fabric_attr->prov_name, "ofi_rxm")) *layer = 'O';
+  }
   if (status != 0 || (hints->caps & FI_HMEM) == 0) return status;
   require(hints->domain_attr->mr_mode & FI_MR_HMEM, "device memory must be registered");
   for (fi_info* info = *found; info != nullptr; info = info->next) {

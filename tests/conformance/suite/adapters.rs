@@ -10,7 +10,12 @@ use anyhow::Result;
 use crate::platform::Platform;
 use crate::support::{launcher, of_counts};
 
-run_on!([gpus]: every_collective, only_long_messages_use_device_memory, a_broken_adapter_gives_way_to_pinned_memory);
+run_on!([gpus]:
+    every_collective,
+    only_long_messages_use_device_memory,
+    a_broken_adapter_gives_way_to_pinned_memory,
+    a_provider_that_copies_gets_no_cuda_memory
+);
 
 /// A process and a machine for each rank.
 fn team(backends: &[Backend]) -> Team {
@@ -61,5 +66,12 @@ fn a_broken_adapter_gives_way_to_pinned_memory(platform: Platform) -> Result<()>
         let log = warnings(platform, adapter, team(&[platform.backend; 2]), exchange(100_003))?;
         assert!(log.contains("falling back to pinned memory") && log.contains(cause), "{log}");
     }
+    Ok(())
+}
+
+fn a_provider_that_copies_gets_no_cuda_memory(platform: Platform) -> Result<()> {
+    let mut team = team(&[platform.backend, Backend::Host]);
+    team.config.network.transport = Some("libfabric:tcp;ofi_rxm".parse().unwrap());
+    assert_eq!(warnings(platform, Adapter::Layered, team, exchange(8193))?, "");
     Ok(())
 }

@@ -21,6 +21,8 @@ pub enum Adapter {
     LosesLaterWrites,
     /// It registers one range of device memory in each process.
     RefusesLaterMemory,
+    /// It shows that it is under `ofi_rxm`, and so must not be given CUDA memory.
+    Layered,
 }
 
 impl Adapter {
@@ -30,6 +32,7 @@ impl Adapter {
             Self::LosesWrites => "loses-writes",
             Self::LosesLaterWrites => "loses-later-writes",
             Self::RefusesLaterMemory => "refuses-later-memory",
+            Self::Layered => "layered",
         }
     }
 }

@@ -172,6 +172,10 @@ impl Domain {
 
     /// A second domain on the same adapter, which talks to the same peers. `None` if the provider offers none.
     pub fn for_devices(&self, interface: DeviceInterface) -> Result<Option<Self>> {
+        // It agrees to make no CUDA calls, yet copies all but the longest messages with `cudaMemcpy`.
+        if interface == DeviceInterface::Cuda && self.kind.provider.ends_with("ofi_rxm") {
+            return Ok(None);
+        }
         let library = library()?;
         let list = ask(library, &self.kind.provider, true);
         let is_alike = |offer: &Offer| {
