@@ -126,6 +126,9 @@ impl<'py> Source<'py> for Exports<'py> {
         if is_written && flags & (READ_ONLY | IS_COPIED) != 0 {
             return Err(PyValueError::new_err("the output is read-only"));
         }
+        if flags & IS_COPIED != 0 && self.stream.is_some() {
+            return Err(PyValueError::new_err("the input exports only a copy, which would not outlive this call"));
+        }
         self.last = Some((object.clone(), array.clone(), flags));
         Ok(array)
     }

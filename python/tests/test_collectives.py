@@ -78,6 +78,13 @@ def test_every_type_and_operation(rank):
     assert tensor.item() == 2
 
 
+@process_group(2)
+def test_all_to_all_in_place_with_splits_on_one_rank_only(rank):
+    tensor, splits = torch.arange(4) + 10 * rank, [2, 2] if rank else None
+    dist.all_to_all_single(tensor, tensor, splits, splits)
+    same(tensor, torch.tensor([0, 1, 10, 11]) + 2 * rank)
+
+
 @process_group(3)
 def test_bitwise_operations(rank):
     numbers = torch.randint(-(2**31), 2**31, (3, 6), generator=torch.Generator().manual_seed(0))
@@ -190,7 +197,9 @@ def test_bad_arguments_are_refused_and_leave_the_group_usable(rank):
         "cannot mix f32 with f64": lambda: dist.all_gather_into_tensor(ones(2).double(), ones(1)),
         "has 4 elements, but its blocks 5": lambda: dist.all_to_all_single(ones(4), ones(4), [2, 2], [2, 3]),
         "cannot have -1 elements": lambda: dist.all_to_all_single(ones(4), ones(4), [2, 2], [5, -1]),
-        "overlaps": lambda: dist.all_to_all_single(twice, twice, [2, 2], [2, 2]),
+        "overlaps": lambda: dist.all_to_all_single(twice, twice[:], [2, 2], [2, 2]),
+        "cannot be split equally": lambda: dist.all_to_all_single(ones(3), ones(3)),
+        "pre-multiplied by 0.5": lambda: dist.all_reduce(ones(1).int(), dist._make_nccl_premul_sum(0.5)),
         "overlap partly": lambda: dist.all_gather_into_tensor(twice, twice[1:3], async_op=True),
         "`xor` cannot reduce f32": lambda: dist.all_reduce(ones(1), ReduceOp.BXOR),
         "`avg` cannot reduce bool": lambda: dist.all_reduce(ones(1).bool(), ReduceOp.AVG),

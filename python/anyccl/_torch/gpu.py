@@ -26,11 +26,15 @@ class GpuWork(Work):
         self._group, self._stream = group, stream
         # Held until a wait, so that the allocator does not hand out their memory while the side stream uses it.
         self._in_use = in_use
+        self._origin = torch.cuda.current_stream(stream.device).cuda_stream
         self._event = stream.record_event()
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        torch.cuda.current_stream(self._stream.device).wait_event(self._event)
-        self._in_use = []
+        waiting = torch.cuda.current_stream(self._stream.device)
+        waiting.wait_event(self._event)
+        # The memory goes back to the stream that made the call, so only that one's wait protects it.
+        if waiting.cuda_stream == self._origin:
+            self._in_use = []
         # Only a time-out makes the CPU wait too.
         deadline = time.monotonic() + (timeout.total_seconds() if timeout else 0)
         while timeout and not self._event.query():

@@ -34,6 +34,8 @@ def _reduction(name: str, input: Any, output: Tensor, options: Any, root: int = 
         return name, input, output, fold, root, None
     factor = op.__getstate__()[1]
     if not isinstance(factor, Tensor):
+        if not (output.is_floating_point() or output.is_complex() or factor == int(factor)):
+            raise ValueError(f"a sum of {output.dtype} cannot be pre-multiplied by {factor}")
         factor = torch.full((1,), factor, dtype=output.dtype, device=output.device)
     return name, input, output, "sum", root, factor
 
@@ -42,9 +44,15 @@ def _move(name: str, input: Any, output: Any, root: int = 0) -> Any:
     return name, input, output, "sum", root, None
 
 
-def _in_rows(tensor: Tensor, rows: list[int]) -> Any:
-    row = math.prod(tensor.shape[1:])
-    return (tensor, [count * row for count in rows]) if rows else tensor
+def _in_rows(tensor: Tensor, rows: list[int], ranks: int) -> Any:
+    """Equal splits are spelt out too: a rank that leaves them out cannot know whether its peers do."""
+    if rows:
+        row = math.prod(tensor.shape[1:])
+        return tensor, [split * row for split in rows]
+    count = math.prod(tensor.shape)
+    if count % ranks:
+        raise ValueError(f"{count} elements cannot be split equally among {ranks} ranks")
+    return tensor, [count // ranks] * ranks
 
 
 class ProcessGroup(Core):
@@ -121,7 +129,9 @@ class ProcessGroup(Core):
         input_split_sizes: list[int],
         opts: Any = None,
     ) -> Work:
-        call = _move("all_to_all", _in_rows(input, input_split_sizes), _in_rows(output, output_split_sizes))
+        # What arrives must not overwrite what has yet to leave.
+        sent = _in_rows(input.detach().clone() if input is output else input, input_split_sizes, self.size())
+        call = _move("all_to_all", sent, _in_rows(output, output_split_sizes, self.size()))
         return self._call(call, [output], opts)
 
     def barrier(self, opts: Any = None) -> Work:
