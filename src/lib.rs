@@ -22,7 +22,7 @@ pub use anyccl_core::{
     Algorithm, Allowed, Config, DataType, Error, Islands, MAX_RANKS, Op, Protocol, Result, Seat, UniqueId, network,
     settings, topology,
 };
-pub use anyccl_plans::{self as plans, Plan};
+pub use anyccl_plans::{self as plans, Plan, compose};
 pub use backend::Backend;
 pub use buffer::Buffer;
 pub use communicator::Communicator;

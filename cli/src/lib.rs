@@ -18,6 +18,7 @@ mod predict;
 pub mod reference;
 mod run;
 mod status;
+mod svg;
 mod topo;
 mod tune;
 
@@ -33,7 +34,7 @@ enum Command {
     Bench(bench::Command),
     /// Test every collective, algorithm and protocol on this machine
     Check(check::Options),
-    /// Check or run a plan of MSCCL or MSCCL++
+    /// Check, run or show a plan of MSCCL or MSCCL++
     #[command(subcommand)]
     Plan(plan::Command),
     /// List the ways to run a call, with their predicted times and the winner

@@ -6,6 +6,7 @@ use anyhow::Result;
 
 mod check;
 mod run;
+mod show;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -13,11 +14,14 @@ pub enum Command {
     Check(check::Options),
     /// Run a plan on real data, check its results, and time it beside the built-in choice
     Run(Box<run::Options>),
+    /// Print or draw who sends what to whom
+    Show(show::Options),
 }
 
 pub fn run(command: &Command, out: &mut impl Write) -> Result<()> {
     match command {
         Command::Check(options) => check::run(options, out),
         Command::Run(options) => run::run(options, out),
+        Command::Show(options) => show::run(options, out),
     }
 }

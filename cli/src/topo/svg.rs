@@ -5,9 +5,9 @@ use std::io::{Result, Write};
 
 use anyccl::topology::{Link, LinkKind, MOST_LANES, Machine, NodeId, Part};
 use itertools::Itertools;
-use quick_xml::escape::escape;
 
 use super::labels;
+use crate::svg;
 
 const MARGIN: f64 = 24.0;
 const ROW: f64 = 46.0;
@@ -17,12 +17,12 @@ const GAP: f64 = 72.0;
 const WIDTHS: [f64; 3] = [150.0, 104.0, 224.0];
 const RING_CELL: f64 = 190.0;
 
-const STYLE: &str = "text{font:11px sans-serif;fill:#444}.title{font-size:13px;font-weight:bold;fill:#111}\
-    .figure{font-size:10px;paint-order:stroke;stroke:#fff;stroke-width:3px}.middle{text-anchor:middle}\
-    .end{text-anchor:end}path{fill:none;stroke:#888}.fast{stroke:#1b7f4b;opacity:.75}\
+const STYLE: &str = ".figure{font-size:10px;paint-order:stroke;stroke:#fff;stroke-width:3px}\
+    path{fill:none;stroke:#888}.fast{stroke:#1b7f4b;opacity:.75}\
     .hop{stroke:#1b7f4b;stroke-width:1.5;marker-end:url(#arrow)}rect,circle{stroke:#777;fill:#f1f1f1}\
-    .numa{fill:#dce8f7;stroke:#3b6ea8}.gpu{fill:#dcf2e3;stroke:#1b7f4b}.card{fill:#fdebd0;stroke:#b9770e}\
-    .paper{fill:#fff;stroke:none}";
+    .numa{fill:#dce8f7;stroke:#3b6ea8}.gpu{fill:#dcf2e3;stroke:#1b7f4b}.card{fill:#fdebd0;stroke:#b9770e}";
+const ARROW: &str = r##"<marker id="arrow" refX="5" refY="2.5" markerWidth="5" markerHeight="5" orient="auto">
+<polygon points="0,0 5,2.5 0,5" fill="#1b7f4b"/></marker>"##;
 
 /// A box by its left edge and its middle.
 #[derive(Clone, Copy, Default)]
@@ -47,18 +47,7 @@ pub fn draw(machine: &Machine, out: &mut impl Write) -> Result<()> {
     drawing.fast_links();
     drawing.boxes();
     drawing.rings();
-    let (width, height) = ((drawing.right + MARGIN).ceil(), (drawing.bottom + MARGIN).ceil());
-    writeln!(
-        out,
-        r##"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}">
-<style>{STYLE}</style>
-<marker id="arrow" refX="5" refY="2.5" markerWidth="5" markerHeight="5" orient="auto">
-<polygon points="0,0 5,2.5 0,5" fill="#1b7f4b"/></marker>
-<rect class="paper" width="{width}" height="{height}"/>
-{}
-</svg>"##,
-        drawing.shapes.join("\n")
-    )
+    svg::write(out, (drawing.right + MARGIN, drawing.bottom + MARGIN), STYLE, &drawing.shapes)
 }
 
 impl<'a> Drawing<'a> {
@@ -85,11 +74,11 @@ impl<'a> Drawing<'a> {
                 spots[id].y = spots[first].y.midpoint(spots[last].y);
             }
         }
-        Self { machine, spots, shapes: Vec::new(), right: devices + WIDTHS[2], bottom }
+        Self { machine, spots, shapes: vec![ARROW.into()], right: devices + WIDTHS[2], bottom }
     }
 
-    fn text(&mut self, class: &str, (x, y): (f64, f64), text: &str) {
-        self.shapes.push(format!(r#"<text class="{class}" x="{x:.1}" y="{y:.1}">{}</text>"#, escape(text)));
+    fn text(&mut self, class: &str, at: (f64, f64), text: &str) {
+        self.shapes.push(svg::text(class, at, text));
     }
 
     fn tree_links(&mut self) {
@@ -177,18 +166,14 @@ impl<'a> Drawing<'a> {
     /// What does not fit is cut short, and shown in full when the pointer rests on it.
     fn labelled_box(&mut self, node: NodeId, class: &str, title: &str) {
         let (Spot { x, y, width }, details) = (self.spots[node], labels::details(self.machine, node).join(", "));
-        let fitted = |text: &str, letter_width: f64| match text.char_indices().nth((width / letter_width) as usize) {
-            Some((end, _)) => format!("{}…", &text[..end]),
-            None => text.into(),
-        };
-        let (top, whole) = (y - BOX_HEIGHT / 2.0, format!("{title}: {details}"));
-        self.shapes.push(format!(
-            r#"<g><title>{}</title><rect class="{class}" x="{x}" y="{top}" width="{width}" height="{BOX_HEIGHT}" rx="5"/>"#,
-            escape(&whole)
-        ));
-        self.text("title", (x + 8.0, y - 2.0), &fitted(title, 9.0));
-        self.text("", (x + 8.0, y + 12.0), &fitted(&details, 6.8));
-        self.shapes.push("</g>".into());
+        let fitted = |text: &str, letter_width: f64| svg::fitted(text, (width / letter_width) as usize);
+        let top = y - BOX_HEIGHT / 2.0;
+        let parts = [
+            format!(r#"<rect class="{class}" x="{x}" y="{top}" width="{width}" height="{BOX_HEIGHT}" rx="5"/>"#),
+            svg::text("title", (x + 8.0, y - 2.0), &fitted(title, 9.0)),
+            svg::text("", (x + 8.0, y + 12.0), &fitted(&details, 6.8)),
+        ];
+        self.shapes.push(svg::with_tip(&format!("{title}: {details}"), &parts));
     }
 
     /// Each with the GPUs round a circle, in the order of their numbers.

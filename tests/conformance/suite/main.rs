@@ -13,6 +13,7 @@ mod arguments;
 mod barriers;
 mod bench;
 mod command;
+mod composed;
 mod constructors;
 mod environment;
 mod factors;
