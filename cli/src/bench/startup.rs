@@ -57,8 +57,12 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
 
 /// Each rank's, in new processes.
 pub(super) fn startups(team: &Team, task: Task) -> Result<Vec<Startup>> {
-    let mut startups = Vec::new();
-    super::run_job(&Launcher::of_this_program(None)?, &Job { team: team.clone(), task }, |findings| {
+    let (mut startups, mut launcher) = (Vec::new(), Launcher::of_this_program(None)?);
+    // Each survivor would report the loss.
+    if matches!(task, Task::Shrink) && std::env::var_os("NCCL_DEBUG").is_none() {
+        launcher.environment.push(("NCCL_DEBUG".into(), "NONE".into()));
+    }
+    super::run_job(&launcher, &Job { team: team.clone(), task }, |findings| {
         startups.extend(findings.iter().filter_map(|finding| finding.startup));
         Ok(())
     })?;

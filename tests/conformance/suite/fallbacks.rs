@@ -8,6 +8,8 @@ use anyhow::Result;
 use crate::platform::Platform;
 use crate::support::{launcher, of_counts};
 
+mod refusals;
+
 run_on!([gpus]: without_peer_access, without_ipc, losing_peer_writes);
 
 fn warnings(gpu: &VirtualGpu, team: Team) -> Result<String> {
