@@ -30,10 +30,13 @@ pub enum Suite {
     Wheel,
     /// Only by name: the pipes over verbs, on soft RoCE in QEMU.
     Rdma,
+    /// Only by name: the machine code of every architecture and compiler with indirect calls too.
+    AllMachineCode,
 }
 
 pub fn run(project: &Project, chosen: &[Suite]) -> Result<()> {
-    let usual = Suite::value_variants().iter().copied().filter(|it| !matches!(it, Suite::Wheel | Suite::Rdma));
+    let is_by_name = |suite: &Suite| matches!(suite, Suite::Wheel | Suite::Rdma | Suite::AllMachineCode);
+    let usual = Suite::value_variants().iter().copied().filter(|suite| !is_by_name(suite));
     let suites = if chosen.is_empty() { usual.collect() } else { chosen.to_vec() };
     let timed = |suite| {
         let start = Instant::now();
@@ -79,7 +82,8 @@ fn run_suite(project: &Project, suite: Suite) -> Result<()> {
         }
         Suite::Clients => clients::test(project, &everything(project)?)?,
         Suite::Install => install::test(project)?,
-        Suite::MachineCode => machine_code::check(project)?,
+        Suite::MachineCode => machine_code::check(project, false)?,
+        Suite::AllMachineCode => machine_code::check(project, true)?,
         Suite::Launchers | Suite::Torchrun => {
             clients::build_as_for_tests(project, &everything(project)?)?;
             if matches!(suite, Suite::Torchrun) {

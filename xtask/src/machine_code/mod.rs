@@ -13,8 +13,9 @@ mod code;
 mod nvidia;
 mod rules;
 
-/// Every architecture in both dispatch styles as clang compiles it, and one as nvcc does.
-pub fn check(project: &Project) -> Result<()> {
+/// Every architecture as clang compiles it, and one as nvcc does. Indirect calls are checked for one of each vendor, or
+/// for all of those.
+pub fn check(project: &Project, is_exhaustive: bool) -> Result<()> {
     tools::use_kernel_compilers(project)?;
     tools::install(project, &[tools::LLVM])?;
     let toolkit = tools::cuda_toolkit(project)?;
@@ -32,11 +33,14 @@ pub fn check(project: &Project) -> Result<()> {
         Ok(())
     };
     check_build("clang", &[kernels::CUDA, kernels::HIP], "")?;
-    check_build("clang", &[kernels::CUDA, kernels::HIP], "indirect-call")?;
+    let indirect = if is_exhaustive { "indirect-call" } else { "indirect-call,sm_90,gfx942" };
+    check_build("clang", &[kernels::CUDA, kernels::HIP], indirect)?;
     let _nvcc = project.shell.push_env("ANYCCL_CUDA_COMPILER", toolkit.join("nvcc"));
     let _ptxas = project.shell.push_env("ANYCCL_PTXAS", toolkit.join("ptxas"));
     check_build("nvcc", &[kernels::CUDA], "sm_90")?;
-    check_build("nvcc", &[kernels::CUDA], "sm_90,indirect-call")?;
+    if is_exhaustive {
+        check_build("nvcc", &[kernels::CUDA], "sm_90,indirect-call")?;
+    }
     ensure!(faults == 0, "the machine code breaks {faults} rules");
     Ok(())
 }
