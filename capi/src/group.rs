@@ -33,6 +33,8 @@ pub struct Deferred {
     calls: Vec<Noted>,
     /// Applied after all calls.
     biases: Vec<Noted>,
+    /// Those that the calls name, which the caller may unload meanwhile.
+    pub plans: Vec<anyccl::Plan>,
     pub errands: Vec<Errand>,
     pub newborns: Vec<Newborn>,
     /// The first mistake. It cancels the group, or peers would be left with half of it.
@@ -41,7 +43,15 @@ pub struct Deferred {
 
 impl Deferred {
     pub const fn new() -> Self {
-        Self { parties: vec![], calls: vec![], biases: vec![], errands: vec![], newborns: vec![], failure: None }
+        Self {
+            parties: vec![],
+            calls: vec![],
+            biases: vec![],
+            plans: vec![],
+            errands: vec![],
+            newborns: vec![],
+            failure: None,
+        }
     }
 
     #[inline]
@@ -170,6 +180,7 @@ impl Deferred {
         self.failure = None;
         self.calls.clear();
         self.biases.clear();
+        self.plans.clear();
         self.parties.clear();
         self.errands = Vec::new();
         std::mem::take(&mut self.newborns).into_iter().for_each(Newborn::discard);

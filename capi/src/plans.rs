@@ -58,6 +58,7 @@ pub unsafe fn run(arguments: Arguments, handle: c_int) -> Result<Code> {
         let shape = terms.shape(call.shape.count, call.shape.data_type, call.shape.op);
         let root = usize::try_from(arguments.root).ok().filter(|_| shape.collective.has_root()).unwrap_or(shape.root);
         let call = Call { shape: Shape { root, ..shape }, plan: Some(plan.id()), ..call };
+        group.plans.push(plan);
         // SAFETY: the caller's buffers and stream.
         unsafe { group.add_call(party, call, arguments.stream) }
     })

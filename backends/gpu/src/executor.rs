@@ -2,7 +2,7 @@ use std::mem::offset_of;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
 
-use anyccl_core::device::{Executor, Export, Placement, Row, Track, Work};
+use anyccl_core::device::{Control, Executor, Export, Placement, Row, Track, Work};
 use anyccl_core::schedule::{Binding, Plan};
 use anyccl_core::{DataType, Error, Peers, Reduction, Result, Scalar, SharedMemory, Team, Tuning, journal};
 use anyccl_kernels::abi::{self, Family, Format, MAX_ISLAND, Probe, UNREACHABLE};
@@ -45,6 +45,7 @@ pub struct GpuExecutor {
     programs: Vec<Loaded>,
     used_program_words: usize,
     _entanglement: Option<Entanglement>,
+    peers: Arc<Peers>,
 }
 
 struct Loaded {
@@ -103,6 +104,7 @@ impl GpuExecutor {
             inbox: export.address,
             programs: Vec::new(),
             used_program_words: 0,
+            peers: peers.clone(),
             _entanglement: entanglement,
         };
         if team.config().first_count != 0 {
@@ -270,9 +272,17 @@ impl Executor for GpuExecutor {
     fn load(&mut self, plan: &Plan, is_transfer: bool) -> Result<usize> {
         let load = |far: &mut FarLinks| far.load(&plan.staged, is_transfer, &mut self.pool);
         let far_use = self.far.as_mut().map_or(Ok(None), load)?;
-        let program = self.assemble(plan)?;
+        let program = self.assemble(plan);
+        // The other ranks may be in the call already.
+        let give_up = |error: &Error| {
+            log::error!("rank {}: {error}", self.team.rank);
+            self.control.abort();
+            self.peers.withdraw();
+        };
+        let program = program.inspect_err(give_up)?;
         let room = self.control.program_words()[self.used_program_words..].get(..program.words.len());
-        let room = room.ok_or_else(|| Error::InvalidUsage("the communicator has no room for more schedules".into()))?;
+        let room = room.ok_or_else(|| Error::InvalidUsage("the communicator has no room for more schedules".into()));
+        let room = room.inspect_err(give_up)?;
         room.iter().zip(&program.words).for_each(|(place, &word)| place.store(word, Release));
         self.programs.push(Loaded {
             offset: (self.layout.programs_at() + 8 * self.used_program_words) as u32,

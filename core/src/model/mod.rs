@@ -205,6 +205,10 @@ impl Model {
         priced.menu.variations(system, pick, block_bytes)
     }
 
+    pub(crate) fn is_pinned(&self, collective: Collective) -> bool {
+        self.pinned.is_some_and(|(pinned, _)| pinned == collective)
+    }
+
     pub(crate) fn pin(&mut self, pinned: Option<(Collective, Pick)>) -> Result<()> {
         if let Some((collective, pick)) = pinned {
             let (system, priced) = self.priced(if collective.is_transfer() { Collective::Send } else { collective });

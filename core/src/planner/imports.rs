@@ -35,8 +35,8 @@ impl Planner {
     pub(super) fn import(&mut self, call: &Call, executor: &mut impl Executor) -> Result<Option<Import>> {
         let (named, shape) = (call.plan.map(|id| id.recipe()).transpose()?, &call.shape);
         let (Imports { serving, menus, loaded }, system) = (&mut self.imports, self.model.system());
-        let config = self.model.config();
-        for recipe in named.iter().chain(serving.iter().filter(|it| it.terms().serves(shape))) {
+        let (config, is_pinned) = (self.model.config(), self.model.is_pinned(shape.collective));
+        for recipe in named.iter().chain(serving.iter().filter(|it| !is_pinned && it.terms().serves(shape))) {
             let terms @ &Terms { digest, ref name, .. } = recipe.terms();
             if config.reproducible && terms.reduces && (named.is_none() || !shape.data_type.is_integer()) {
                 let cause = format!("the plan {name} sets an order of summation, which ANYCCL_REPRODUCIBLE forbids");
@@ -67,8 +67,9 @@ impl Planner {
             let key @ (_, variant) = (digest, Variant { protocol: pick.protocol, direct: pick.zero_copy, ..plainest });
             if !loaded.contains_key(&key) {
                 log::info!("rank {}: loading the plan {name} with {variant:?}", self.rank);
-                let plan = &fitted(&**recipe, variant, system)?[self.rank];
-                loaded.insert(key, Loaded::new(executor.load(plan, false)?, 1, plan));
+                let plans = recipe.plans(variant)?;
+                let plan = fit(&plans[self.rank], far_peers(&plans, system));
+                loaded.insert(key, Loaded::new(executor.load(&plan, false)?, 1, &plan));
             }
             return Ok(Some(Import { digest, pick, loaded: loaded[&key] }));
         }
@@ -87,10 +88,9 @@ fn scaling(terms: &Terms, call: &Call) -> Scaling {
     }
 }
 
-/// The plans of all ranks, so that every rank finds alike whether they fit.
-fn fitted(recipe: &dyn Recipe, variant: Variant, System { islands, tuning, .. }: &System) -> Result<Vec<Plan>> {
-    let mut plans = recipe.plans(variant)?.to_vec();
-    let far_peers = |(rank, plan): (usize, &Plan)| {
+/// The most peers on other islands that a rank has.
+fn far_peers(plans: &[Plan], System { islands, .. }: &System) -> usize {
+    let of_rank = |(rank, plan): (usize, &Plan)| {
         let folds = plan.staged.lanes.iter().flat_map(|lane| &lane.tiled).flat_map(|step| step.folds());
         let peers = folds.flat_map(|fold| fold.operands()).filter_map(|operand| match *operand {
             Operand::Fifo { peer, .. } => Some(peer),
@@ -98,13 +98,28 @@ fn fitted(recipe: &dyn Recipe, variant: Variant, System { islands, tuning, .. }:
         });
         BTreeSet::from_iter(peers).iter().filter(|peer| !islands.around(rank).contains(peer)).count()
     };
-    let far_peers = plans.iter().enumerate().map(far_peers).max().unwrap_or(0);
-    plans.iter_mut().for_each(|plan| plan.staged.far_peers = far_peers);
+    plans.iter().enumerate().map(of_rank).max().unwrap_or(0)
+}
+
+fn fit(plan: &Plan, far_peers: usize) -> Plan {
+    Plan { staged: Schedule { far_peers, ..plan.staged.clone() }, direct: plan.direct.clone() }
+}
+
+/// The plans of all ranks, so that every rank finds alike whether they fit. A direct form that does not is left out.
+fn fitted(recipe: &dyn Recipe, variant: Variant, system: &System) -> Result<Vec<Plan>> {
+    let (plans, tuning) = (recipe.plans(variant)?, &system.tuning);
+    let far_peers = far_peers(&plans, system);
+    let mut plans = Vec::from_iter(plans.iter().map(|plan| fit(plan, far_peers)));
     let fits = |schedule: &Schedule| {
-        let tile = schedule.tile_bytes(tuning.message_bytes, tuning.scratch_bytes);
-        tile != Some(0) && schedule.chunks <= MOST && schedule.lanes.iter().all(|lane| lane.tiled.len() <= MOST)
+        // A rank that is alone only copies, whatever scratch its schedule reserves.
+        let has_tile =
+            system.ranks() == 1 || schedule.tile_bytes(tuning.message_bytes, tuning.scratch_bytes) != Some(0);
+        has_tile && schedule.chunks <= MOST && schedule.lanes.iter().all(|lane| lane.tiled.len() <= MOST)
     };
-    if plans.iter().all(|plan| plan.direct.iter().chain([&plan.staged]).all(fits)) {
+    if !plans.iter().flat_map(|plan| &plan.direct).all(fits) {
+        plans.iter_mut().for_each(|plan| plan.direct = None);
+    }
+    if plans.iter().all(|plan| fits(&plan.staged)) {
         return Ok(plans);
     }
     let name = &recipe.terms().name;

@@ -55,6 +55,7 @@ pub static TABLE: &[Setting] = table! {
             "The backend of ranks whose device is not given, as in the C API.";
         "ANYCCL_REPRODUCIBLE" => config.reproducible, "0",
             "Reduce only with algorithms that fold each element once, in rank order.";
+        "ANYCCL_PLANS" => config.plans, "none", "A folder of MSCCL and MSCCL++ plans that serve the calls within their ranges.";
         "NCCL_ALGO" => config.algorithms, "by size", "The algorithms that collectives may use.";
         "NCCL_PROTO" => config.protocols, "by size", "The protocols that collectives and transfers may use.";
         "ANYCCL_TUNING_FILE" => config.tuning_file, "none", "A table of measured choices, from `anyccl tune`.";

@@ -21,6 +21,8 @@ mod values;
 
 pub use flaw::{Blocked, Contents, Defect, Flaw, Need, Position, Scenario, Site};
 
+pub use program::limits_shared_tiles;
+
 use crate::algorithms::{Choice, Scaling};
 use crate::schedule::{Lane, Plan, Schedule};
 use crate::{Algorithm, Collective};

@@ -78,6 +78,14 @@ impl<'a> Program<'a> {
                 });
             }
         }
+        let limited = schedules.iter().find_map(|schedule| limits_shared_tiles(schedule));
+        if let Some(rank) = schedules
+            .iter()
+            .position(|it| limits_shared_tiles(it).is_some_and(|own| Some(own) != limited))
+            .filter(|_| is_direct)
+        {
+            return Err(Site::of_rank(rank).flaw(Defect::RanksDiffer("length of tile")));
+        }
         let longest_lag = lanes.iter().flatten().map(Script::longest_lag).max().unwrap_or(0);
         let Schedule { chunks, scratch, protocol, .. } = *first;
         Ok(Self { goal, is_direct, chunks, scratch, protocol, longest_lag, lanes })
@@ -88,6 +96,19 @@ impl Script<'_> {
     pub fn longest_lag(&self) -> usize {
         self.tiled.iter().map(|action| action.lag).max().unwrap_or(0)
     }
+}
+
+/// Whether the length of its tiles has a limit; `None` if no message of a tile ties that to the peers'.
+pub fn limits_shared_tiles(schedule: &Schedule) -> Option<bool> {
+    let has_fifo =
+        |step: &Step| step.folds().iter().flat_map(Fold::operands).any(|it| matches!(it, Operand::Fifo { .. }));
+    let talks = |step: &Step| has_fifo(step) || !step.waits().is_empty() || !step.signals().is_empty();
+    schedule
+        .lanes
+        .iter()
+        .flat_map(|lane| &lane.tiled)
+        .any(talks)
+        .then(|| schedule.scratch > 0 || schedule.lanes.iter().flat_map(|lane| &lane.tiled).any(has_fifo))
 }
 
 fn check_sizes(goal: Goal, schedule: &Schedule, first: &Schedule) -> Result<(), Defect> {

@@ -6,6 +6,8 @@ mod steps;
 mod storage;
 mod uses;
 
+use std::collections::BTreeSet;
+
 use anyccl_core::algorithms::Scaling;
 use anyccl_core::algorithms::imported::Variant;
 use anyccl_core::schedule::{Lane, Plan, Schedule};
@@ -41,7 +43,7 @@ pub fn lower(purpose: Purpose, proof: &Proof, variant: Variant) -> Result<Vec<Pl
         // In place, a rank may overwrite what a peer has yet to read. The verifier tells.
         for reach in [Reach::ReadsAndWrites, Reach::Writes] {
             let direct = lower(reach, Variant { protocol: Protocol::Simple, ..variant });
-            // Only visitors have closing steps.
+            // Without closing steps, no rank has visited another.
             if direct.iter().all(|schedule| schedule.lanes[0].closing.is_empty()) {
                 break;
             }
@@ -72,7 +74,9 @@ fn schedules(uses: &Uses<'_>, variant: Variant) -> Vec<Schedule> {
     let (chunks, protocol) = (uses.flow.chunks(), variant.protocol);
     let schedule = |lanes| variant.scaling.apply(Schedule { chunks, parts, scratch, far_peers: 0, protocol, lanes });
     let mut schedules: Vec<_> = lanes.into_iter().map(schedule).collect();
-    let scratch = schedules.iter().map(|schedule| schedule.scratch).fold(0, usize::max);
+    // Signals go once a tile, so a rank that has no FIFO to fit must limit its tiles as the others do.
+    let limits = BTreeSet::from_iter(schedules.iter().filter_map(verifier::limits_shared_tiles));
+    let scratch = schedules.iter().map(|schedule| schedule.scratch).fold(usize::from(limits.len() > 1), usize::max);
     schedules.iter_mut().for_each(|schedule| schedule.scratch = scratch);
     schedules
 }

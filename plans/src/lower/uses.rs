@@ -1,7 +1,5 @@
 //! What becomes of each value, and how each move is made.
 
-use std::collections::BTreeSet;
-
 use anyccl_core::schedule::Step;
 use smallvec::SmallVec;
 
@@ -46,14 +44,13 @@ pub struct Uses<'a> {
     pub reduces: bool,
     /// By value.
     pub of: Vec<Use>,
-    /// By rank: those whose buffers it uses, and those that use its own.
-    visits: Vec<[BTreeSet<usize>; 2]>,
+    /// Whether any rank uses the buffers of another.
+    pub has_visits: bool,
 }
 
 impl<'a> Uses<'a> {
     pub fn new(flow: &'a Dataflow, reduces: bool, reach: Reach) -> Self {
-        let (of, visits) = (vec![Use::default(); flow.nodes.len()], vec![Default::default(); flow.outputs.len()]);
-        let mut uses = Self { flow, reach, reduces, of, visits };
+        let mut uses = Self { flow, reach, reduces, of: vec![Use::default(); flow.nodes.len()], has_visits: false };
         for (chunk, value) in flow.outputs.iter().flat_map(|outputs| outputs.iter().enumerate()) {
             value.iter().for_each(|&value| uses.of[value].outputs.push(chunk));
         }
@@ -68,15 +65,11 @@ impl<'a> Uses<'a> {
             };
             match node.source {
                 Source::Fold(_) => sources.iter().for_each(|&source| uses.of[source].folds.push(value)),
-                Source::Move(from) => match uses.way(value) {
-                    Way::Read => uses.visit(node.rank, uses.rank(from)),
-                    way => {
-                        uses.of[from].moves.push(value);
-                        if way != Way::Fifo {
-                            uses.visit(uses.rank(from), node.rank);
-                        }
-                    }
-                },
+                Source::Move(from) => {
+                    let way = uses.way(value);
+                    uses.has_visits |= way != Way::Fifo;
+                    uses.of[from].moves.extend((way != Way::Read).then_some(value));
+                }
                 Source::Input(_) => {}
             }
         }
@@ -84,11 +77,6 @@ impl<'a> Uses<'a> {
             of.moves.sort_by_key(|&to| flow.nodes[to].rank.wrapping_sub(node.rank));
         }
         uses
-    }
-
-    fn visit(&mut self, visitor: usize, owner: usize) {
-        self.visits[visitor][0].insert(owner);
-        self.visits[owner][1].insert(visitor);
     }
 
     pub fn ranks(&self) -> usize {
@@ -139,11 +127,12 @@ impl<'a> Uses<'a> {
         self.reduces && self.sources(value).len() > 1 && self.of[value].terms == self.ranks()
     }
 
-    /// No rank leaves while a peer is in its buffers.
+    /// No rank leaves while a peer is in its buffers, or has yet to look at its offer.
     pub fn closing(&self, rank: usize) -> Vec<Step> {
-        let [owners, visitors] = self.visits[rank].each_ref().map(|ranks| Vec::from_iter(ranks.iter().copied()));
-        let signal = (!owners.is_empty()).then(|| Step::new(Vec::new(), Vec::new(), owners, false));
-        let wait = (!visitors.is_empty()).then(|| Step::new(visitors, Vec::new(), Vec::new(), false));
-        signal.into_iter().chain(wait).collect()
+        let peers = || Vec::from_iter((1..self.ranks()).map(|distance| (rank + distance) % self.ranks()));
+        let steps = || {
+            vec![Step::new(Vec::new(), Vec::new(), peers(), false), Step::new(peers(), Vec::new(), Vec::new(), false)]
+        };
+        if self.has_visits { steps() } else { Vec::new() }
     }
 }

@@ -2,6 +2,7 @@
 
 use anyccl_core::algorithms::{self, Choice, Scaling};
 use anyccl_core::schedule::{Operand, Schedule};
+use anyccl_core::verifier::{Claim, Defect, verify};
 use anyccl_core::{Algorithm, Collective, Islands, Protocol};
 use anyccl_plans::Variant;
 
@@ -62,4 +63,16 @@ fn random_routes_are_lowered_soundly() {
     for seed in 0..150 {
         lower_in_every_way(&check(samples::random(seed)).unwrap_or_else(|error| panic!("seed {seed}: {error}")));
     }
+}
+
+#[test]
+fn direct_schedules_have_one_length_of_tile_and_close_with_all_ranks() {
+    let mut plans = lowered(&check(samples::relay()).unwrap(), Variant { direct: true, ..STAGED });
+    for direct in plans.iter_mut().map(|plan| plan.direct.as_mut().unwrap()) {
+        assert_eq!(direct.tile_bytes(1 << 16, 1 << 17), Some(1 << 16));
+        assert_eq!((direct.lanes[0].closing[0].signals().len(), direct.lanes[0].closing[1].waits().len()), (2, 2));
+        direct.scratch = 0;
+    }
+    let flaw = verify(Claim::new(Collective::AllReduce, 0), &plans, 2).unwrap_err();
+    assert_eq!(flaw.defect, Defect::RanksDiffer("length of tile"));
 }

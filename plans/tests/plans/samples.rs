@@ -354,3 +354,11 @@ impl Dice {
         BuildHasherDefault::<DefaultHasher>::new().hash_one(self.0) as usize % end
     }
 }
+
+/// Reduces along ranks 0, 1, 2 and shares along 2, 0, 1. In its peers' buffers, rank 0 needs no FIFO but signals.
+pub fn relay() -> String {
+    xml(r#"coll="allreduce" inplace="1""#, 3, [1, 0, 0], |rank| {
+        let list = ["s i0 -; rcs - i0", "rrs i0 -; r - i0", "rrcs i0 i0"][rank];
+        vec![((rank as isize + 1) % 3, (rank as isize + 2) % 3, 0, steps(list))]
+    })
+}

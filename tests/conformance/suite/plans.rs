@@ -67,6 +67,8 @@ fn run_texts(platform: Platform, texts: impl IntoIterator<Item = String>) -> Res
 }
 
 fn every_operation_runs(platform: Platform) -> Result<()> {
+    let folder = folder(&[("relay", &samples::relay())])?;
+    run(platform, &folder.path().join("relay"), &format!("-b 600K -e 600K {}", WAYS[1]))?;
     run_texts(platform, samples::all())
 }
 

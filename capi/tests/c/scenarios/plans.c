@@ -37,7 +37,12 @@ SCENARIO(plans_load_run_and_unload) {
   HOLDS(ranks[0], in[0], 1, 2, 3, 40);
   FAILS(ncclInvalidArgument, "multiple of 2", RUN(0, 3, ncclSum));
 
+  // A group keeps the plan for a call that it has not seen before.
+  OK(ncclGroupStart());
+  GROUP(2, RUN(r, 2, ncclSum));
   OK(mscclUnloadAlgo(plan));
+  OK(ncclGroupEnd());
+  HOLDS(ranks[0], out[0], 11, 22, 30, 40);
   FAILS(ncclInvalidArgument, "unloaded", RUN(0, 4, ncclSum));
   FAILS(ncclInvalidArgument, "unloaded", mscclUnloadAlgo(plan));
   checkSums(ranks, 2);
