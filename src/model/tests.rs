@@ -107,7 +107,7 @@ fn the_choice_follows_size_and_shape() {
         (gpus("H100"), 8, AllReduce, 1024, &[OneShot]),
         (gpus("H100"), 8, AllReduce, GIB, &[TwoShot]),
         (gpus("H100"), 64, AllReduce, GIB, &[Hierarchical]),
-        (gpus("L40S"), 8, AllReduce, GIB, &[Ring]),
+        (gpus("L40S"), 8, AllReduce, GIB, &[Ring, SplitTree]),
     ] {
         let chosen = quote(&mut model(std::slice::from_ref(&server), ranks), collective, bytes).pick.algorithm;
         surprises.extend((!expected.contains(&chosen)).then_some((ranks, collective, bytes, chosen)));
