@@ -212,12 +212,16 @@ impl Journal<'_> {
         self.words.get(words).unwrap_or_default().as_chunks::<ENTRY_WORDS>().0.iter().filter_map(move |words| {
             let [stamp, size, kinds] = words.each_ref().map(|word| word.load(Relaxed));
             let number = stamp as u32;
-            (kinds >> 32 == u64::from(1 << 31 | number) && (size >> 48) as u16 == number as u16).then_some(Entry {
+            let entry = Entry {
                 order: (stamp >> 32) as u32,
                 number: number.wrapping_sub(self.first) & NUMBER_MASK,
                 bytes: size << 16 >> 16,
                 kinds: kinds as u32,
-            })
+            };
+            // A word that has yet to be written would pass for the size of a call with number 0.
+            let has_size = size != 0 || entry.is_transfer() || entry.collective() == Some(Collective::Barrier);
+            (kinds >> 32 == u64::from(1 << 31 | number) && (size >> 48) as u16 == number as u16 && has_size)
+                .then_some(entry)
         })
     }
 
@@ -239,3 +243,24 @@ pub(crate) fn last_of(calls: impl Iterator<Item = Entry>) -> Option<Entry> {
 }
 
 const _: () = assert!(Collective::ALL.len() <= 16, "`kinds` has four bits for it");
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_is_never_read_with_a_size_or_kind_that_has_yet_to_arrive() {
+        let words_of = |number: u64, bytes: u64| [number, number << 48 | bytes, (1 << 31 | number) << 32 | bytes << 16];
+        for (old, number) in [([0; ENTRY_WORDS], 0), (words_of(0, 4), DEPTH as u64)] {
+            for arrived in 0..1 << ENTRY_WORDS {
+                let words: Vec<_> = (0..words_for(1)).map(|_| AtomicU64::new(0)).collect();
+                for (at, new) in words_of(number, 8).into_iter().enumerate() {
+                    words[ENTRIES_AT + at].store(if arrived >> at & 1 == 0 { old[at] } else { new }, Relaxed);
+                }
+                let last = Journal { words: &words, first: 0 }.last(Track::Collectives);
+                let read = last.filter(|call| u64::from(call.number) == number).map(|call| (call.bytes, call.root()));
+                assert!(read == Some((8, 8)) || read.is_none() && arrived != 0b111, "{arrived:b}: {read:?}");
+            }
+        }
+    }
+}

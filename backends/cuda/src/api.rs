@@ -103,6 +103,8 @@ api! {
     cuStreamGetCaptureInfo_v2(
         CUstream, *mut CUstreamCaptureStatus, *mut u64, *mut CUgraph, *mut *const CUgraphNode, *mut usize
     );
+    cuUserObjectCreate(*mut CUuserObject, *mut c_void, CUhostFn, c_uint, c_uint);
+    cuGraphRetainUserObject(CUgraph, CUuserObject, c_uint, c_uint);
     cuThreadExchangeStreamCaptureMode(*mut CUstreamCaptureMode);
     cuStreamBeginCapture_v2(CUstream, CUstreamCaptureMode);
     cuStreamEndCapture(CUstream, *mut CUgraph);

@@ -235,6 +235,20 @@ impl Driver for Cuda {
         unsafe { call!(self.api, cuLaunchHostFunc(stream.0 as _, Some(function), argument as _)) }
     }
 
+    unsafe fn at_end_of_graph(&self, function: HostFunction, argument: usize, stream: Stream) -> Result<()> {
+        const NO_SYNC: u32 = sys::CUuserObject_flags::CU_USER_OBJECT_NO_DESTRUCTOR_SYNC as u32;
+        const MOVE: u32 = sys::CUuserObjectRetain_flags::CU_GRAPH_USER_OBJECT_MOVE as u32;
+
+        let (mut state, mut graph) = (0u32, null_mut());
+        let (stream, state) = (stream.0 as _, (&raw mut state).cast());
+        // SAFETY: the caller's promise; the other results are optional.
+        unsafe {
+            call!(self.api, cuStreamGetCaptureInfo_v2(stream, state, null_mut(), &mut graph, null_mut(), null_mut()))?;
+            let object = get!(self.api, cuUserObjectCreate(_, argument as _, Some(function), 1, NO_SYNC))?;
+            call!(self.api, cuGraphRetainUserObject(graph, object, 1, MOVE))
+        }
+    }
+
     fn allocate(&self, bytes: usize, _: Coherence) -> Result<Address> {
         // SAFETY: the call only fills in its result.
         unsafe { get!(self.api, cuMemAlloc_v2(_, bytes)) }

@@ -132,6 +132,9 @@ pub trait Driver: Send + Sync + 'static {
     ) -> Result<()>;
     /// Calls `function` in stream order: later work waits for it. In a graph, each replay calls it.
     unsafe fn launch_on_host(&self, function: HostFunction, argument: usize, stream: Stream) -> Result<()>;
+    /// Calls `function`, on any thread, once the graph that is capturing `stream` and all its instances have been
+    /// destroyed and their replays have ended. After an error it may never be called.
+    unsafe fn at_end_of_graph(&self, function: HostFunction, argument: usize, stream: Stream) -> Result<()>;
 
     fn allocate(&self, bytes: usize, coherence: Coherence) -> Result<Address>;
     /// May wait for the whole device.

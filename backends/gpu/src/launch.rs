@@ -1,19 +1,23 @@
 //! Puts rows into streams. All that a group has for one device goes into as few kernels as hold it, because two
 //! kernels that wait for each other might never run at the same time.
 
-use anyccl_core::device::{Row, Work};
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use anyccl_core::device::{Executor, Row, Work};
 use anyccl_core::{Error, Result};
 use anyccl_kernels::abi::{self, Batch};
 use bytemuck::Zeroable;
 use smallvec::SmallVec;
 
-use crate::Gpu;
+use crate::control::GpuControl;
 use crate::driver::Stream;
 use crate::executor::GpuExecutor;
 use crate::far::FarLinks;
 use crate::packing::{self, Piece, Unit};
 use crate::proxy::Announcement;
 use crate::stream::Event;
+use crate::{Gpu, retire};
 
 type Few<T> = SmallVec<[T; 16]>;
 type GpuRow<'a> = Row<'a, GpuExecutor>;
@@ -25,11 +29,19 @@ pub struct Order {
     captured: Event,
     capture: Option<u64>,
     join: Event,
+    /// Each graph that has captured a call holds a clone of the first.
+    graphs: Option<(Arc<()>, Arc<GpuControl>)>,
 }
 
 impl Order {
     pub fn new(gpu: Gpu) -> Result<Self> {
-        Ok(Self { eager: Event::new(gpu)?, captured: Event::new(gpu)?, capture: None, join: Event::new(gpu)? })
+        Ok(Self {
+            eager: Event::new(gpu)?,
+            captured: Event::new(gpu)?,
+            capture: None,
+            join: Event::new(gpu)?,
+            graphs: None,
+        })
     }
 
     unsafe fn follow_previous(&self, stream: Stream, capture: Option<u64>) -> Result<()> {
@@ -58,6 +70,21 @@ impl GpuExecutor {
         Ok(())
     }
 
+    /// Once for each capture. The stream must be live, and in it.
+    unsafe fn tie_to_graph(&mut self, stream: Stream) {
+        unsafe extern "C" fn untie(token: *mut c_void) {
+            // SAFETY: it is from `into_raw`, and the driver calls this once.
+            drop(unsafe { Arc::<()>::from_raw(token.cast()) });
+        }
+
+        let control = self.control();
+        let token = Arc::into_raw(self.order.graphs.get_or_insert((Arc::default(), control)).0.clone());
+        // SAFETY: passed on from the caller.
+        if let Err(error) = unsafe { self.gpu.driver().at_end_of_graph(untie, token as usize, stream) } {
+            log::info!("a graph's end cannot be seen, so its communicator's memory is kept: {error}");
+        }
+    }
+
     pub fn is_in_graph(&self) -> bool {
         self.order.capture.is_some()
     }
@@ -66,6 +93,11 @@ impl GpuExecutor {
 impl Drop for Order {
     fn drop(&mut self) {
         self.eager.synchronize_for_release();
+        if let Some((graphs, control)) = &self.graphs {
+            retire::outlast(Arc::downgrade(graphs));
+            // A proxy does so itself, once it has sent what it holds.
+            control.bell.is_none().then(|| control.leave());
+        }
     }
 }
 
@@ -123,6 +155,9 @@ unsafe fn launch_on(gpu: Gpu, capture: Option<u64>, rows: &mut [&mut GpuRow<'_>]
         let join = &rows[0].executor.order.join;
         followers.iter().try_for_each(|&stream| join.record(stream).and_then(|()| join.precede(leader)))?;
         rows.iter().try_for_each(|row| row.executor.order.follow_previous(leader, capture))?;
+        for row in rows.iter_mut().filter(|row| capture.is_some() && capture != row.executor.order.capture) {
+            row.executor.tie_to_graph(leader);
+        }
         let launched = launch_in_turns(gpu, rows, leader, capture);
         // Even after a failure, so that the kernels before it are waited for.
         rows.iter_mut().try_for_each(|row| row.executor.order.become_previous(leader, capture))?;

@@ -2,10 +2,13 @@
 //!
 //! An inbox must outlast the peers that write it, and device memory the other processes' mappings of it. And freeing
 //! waits for the device, which never ends if a kernel there waits for a rank that the freeing thread has yet to
-//! launch. That takes two ranks of a communicator in one process.
+//! launch. That takes two ranks of a communicator in one process. Lastly, a graph may be replayed after its
+//! communicator has been destroyed.
 
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
+use std::sync::Weak;
+use std::time::Instant;
 
 use anyccl_core::Roster;
 use parking_lot::Mutex;
@@ -19,28 +22,42 @@ struct Retired {
     _memory: Box<dyn Send>,
     bytes: usize,
     is_unused: Box<dyn Fn() -> bool + Send>,
+    /// Since when graphs can have captured it. `None` if that is the application's concern.
+    made: Option<Instant>,
 }
 
 struct Heap {
     entangled: usize,
     retired: Vec<Retired>,
+    /// The graphs of each rank that they have outlived, and when that ended.
+    orphans: Vec<(Weak<()>, Instant)>,
 }
 
-static HEAP: Mutex<Heap> = Mutex::new(Heap { entangled: 0, retired: Vec::new() });
+static HEAP: Mutex<Heap> = Mutex::new(Heap { entangled: 0, retired: Vec::new(), orphans: Vec::new() });
 
 pub fn free_what_is_safe() {
     let mut heap = HEAP.lock();
     if heap.entangled > 0 && heap.retired.iter().map(|retired| retired.bytes).sum::<usize>() <= MOST_RETIRED_BYTES {
         return;
     }
-    let unused: Vec<_> = heap.retired.extract_if(.., |retired| (retired.is_unused)()).collect();
+    heap.orphans.retain(|(graphs, _)| graphs.strong_count() > 0);
+    let orphaned = heap.orphans.last().map(|&(_, time)| time);
+    let is_in_graph = |retired: &Retired| retired.made.is_some() && retired.made <= orphaned;
+    let unused: Vec<_> =
+        heap.retired.extract_if(.., |retired| !is_in_graph(retired) && (retired.is_unused)()).collect();
     drop(heap);
     drop(unused);
 }
 
+/// Keeps all that a rank's kernels can reach, which includes the inboxes of its peers in this process, for as long as
+/// `graphs` lives. That is all memory of the communicators so far, and none of later ones.
+pub fn outlast(graphs: Weak<()>) {
+    HEAP.lock().orphans.push((graphs, Instant::now()));
+}
+
 pub fn until_unmapped(memory: impl Send + 'static, bytes: usize, leases: Leases) {
     let is_unused = Box::new(move || leases.have_ended());
-    HEAP.lock().retired.push(Retired { _memory: Box::new(memory), bytes, is_unused });
+    HEAP.lock().retired.push(Retired { _memory: Box::new(memory), bytes, is_unused, made: None });
 }
 
 /// Memory that is retired rather than dropped.
@@ -48,11 +65,12 @@ pub struct Retiring<T: Send + 'static> {
     memory: ManuallyDrop<T>,
     bytes: usize,
     written_by: Option<Roster>,
+    made: Instant,
 }
 
 impl<T: Send> Retiring<T> {
     pub fn new(memory: T, bytes: usize, written_by: Option<Roster>) -> Self {
-        Self { memory: ManuallyDrop::new(memory), bytes, written_by }
+        Self { memory: ManuallyDrop::new(memory), bytes, written_by, made: Instant::now() }
     }
 }
 
@@ -70,7 +88,7 @@ impl<T: Send> Drop for Retiring<T> {
         let memory = Box::new(unsafe { ManuallyDrop::take(&mut self.memory) });
         let written_by = self.written_by.take();
         let is_unused = Box::new(move || written_by.as_ref().is_none_or(Roster::all_peers_left));
-        HEAP.lock().retired.push(Retired { _memory: memory, bytes: self.bytes, is_unused });
+        HEAP.lock().retired.push(Retired { _memory: memory, bytes: self.bytes, is_unused, made: Some(self.made) });
         free_what_is_safe();
     }
 }

@@ -76,6 +76,8 @@ pub(crate) use with_entry_points;
 
 pub type GetDeviceProperties = unsafe extern "C" fn(*mut DeviceProperties, c_int) -> Status;
 pub type LaunchHostFunc = unsafe extern "C" fn(Pointer, Option<HostFunction>, Pointer) -> Status;
+pub type UserObjectCreate = unsafe extern "C" fn(*mut Pointer, Pointer, Option<HostFunction>, c_uint, c_uint) -> Status;
+pub type GraphRetainUserObject = unsafe extern "C" fn(Pointer, Pointer, c_uint, c_uint) -> Status;
 
 macro_rules! table {
     ($($name:ident($($parameter:ty),*) -> $result:ty;)*) => {
@@ -83,8 +85,10 @@ macro_rules! table {
         pub struct Api {
             $(pub $name: unsafe extern "C" fn($($parameter),*) -> $result,)*
             pub hipGetDeviceProperties: GetDeviceProperties,
-            /// Early releases of HIP 5 lack it.
+            /// Early releases of HIP 5 lack these.
             pub hipLaunchHostFunc: Result<LaunchHostFunc>,
+            pub hipUserObjectCreate: Result<UserObjectCreate>,
+            pub hipGraphRetainUserObject: Result<GraphRetainUserObject>,
             pub dialect: &'static Dialect,
         }
 
@@ -99,6 +103,8 @@ macro_rules! table {
                         $($name: symbol(&library, stringify!($name))?,)*
                         hipGetDeviceProperties: symbol(&library, dialect.properties_symbol)?,
                         hipLaunchHostFunc: symbol(&library, "hipLaunchHostFunc"),
+                        hipUserObjectCreate: symbol(&library, "hipUserObjectCreate"),
+                        hipGraphRetainUserObject: symbol(&library, "hipGraphRetainUserObject"),
                         dialect,
                     })
                 }

@@ -266,6 +266,25 @@ impl Driver for Hip {
         self.api.check("hipLaunchHostFunc", unsafe { launch(handle_of(stream), Some(function), argument as _) })
     }
 
+    unsafe fn at_end_of_graph(&self, function: HostFunction, argument: usize, stream: Stream) -> Result<()> {
+        const NO_DESTRUCTOR_SYNC: u32 = 1;
+        const MOVE: u32 = 1;
+
+        let (create, retain) = (self.api.hipUserObjectCreate.clone()?, self.api.hipGraphRetainUserObject.clone()?);
+        let (mut state, mut id, mut graph, mut object) = (0, 0, null_mut(), null_mut());
+        let (stream, mut nodes, mut count) = (handle_of(stream), std::ptr::null(), 0);
+        // SAFETY: the caller's promise.
+        unsafe {
+            call!(
+                self.api,
+                hipStreamGetCaptureInfo_v2(stream, &mut state, &mut id, &mut graph, &mut nodes, &mut count)
+            )?;
+            let created = create(&mut object, argument as _, Some(function), 1, NO_DESTRUCTOR_SYNC);
+            self.api.check("hipUserObjectCreate", created)?;
+            self.api.check("hipGraphRetainUserObject", retain(graph, object, 1, MOVE))
+        }
+    }
+
     fn allocate(&self, bytes: usize, coherence: Coherence) -> Result<Address> {
         // SAFETY: the calls only fill in their results.
         let pointer = unsafe {

@@ -60,7 +60,7 @@ impl Channel {
                 TRANSFER_CHANNEL => anyccl_core::Channel::Transfers(0),
                 lane => anyccl_core::Channel::Collectives(lane),
             };
-            self.far_links.push(FarLink::new(setting.peers.pipe(peer, channel)?, peer, setting.message_bytes));
+            self.far_links.push(FarLink::new(setting.peers.pipe(peer, channel)?, peer, setting.message_bytes)?);
             Route::Far(self.far_links.len() - 1)
         };
         Ok(*self.routes[peer].insert(route))

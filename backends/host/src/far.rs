@@ -1,7 +1,11 @@
 //! A pipe as a FIFO: the link to a rank of another island.
 
+use std::alloc::{Layout, alloc_zeroed};
+use std::ptr::NonNull;
+
 use anyccl_transport::{DEPTH, Error, Label, Pipe, Result};
 use rustix::event::PollFd;
+use rustix::io::Errno;
 
 pub struct FarLink {
     /// First, since it may still be using the memory.
@@ -20,10 +24,20 @@ pub struct FarLink {
     pub peer: usize,
 }
 
+/// As `vec![0; bytes]`, but a lack of memory is an error. `bytes` must not be zero.
+fn zeros(bytes: usize) -> std::io::Result<Vec<u8>> {
+    let layout = Layout::array::<u8>(bytes).ok().filter(|layout| layout.size() > 0).ok_or(Errno::NOMEM)?;
+    // SAFETY: the layout is not empty.
+    let start = NonNull::new(unsafe { alloc_zeroed(layout) }).ok_or(Errno::NOMEM)?;
+    // SAFETY: the global allocator has given that many bytes, all initialised.
+    Ok(unsafe { Vec::from_raw_parts(start.as_ptr(), bytes, bytes) })
+}
+
 impl FarLink {
-    pub fn new(pipe: Box<dyn Pipe>, peer: usize, message_bytes: usize) -> Self {
-        let memory = vec![0; (DEPTH + 1) * message_bytes + 64];
-        Self {
+    pub fn new(pipe: Box<dyn Pipe>, peer: usize, message_bytes: usize) -> anyccl_core::Result<Self> {
+        let memory =
+            zeros((DEPTH + 1) * message_bytes + 64).map_err(anyccl_core::Error::system("make room for messages"))?;
+        Ok(Self {
             pipe: Some(pipe),
             memory,
             message_bytes,
@@ -33,7 +47,7 @@ impl FarLink {
             has_arrived: false,
             is_awaited: false,
             peer,
-        }
+        })
     }
 
     fn pipe(&mut self) -> Result<&mut Box<dyn Pipe>> {

@@ -1,12 +1,12 @@
 //! Takes calls through the handshake. Strangers get a bounded number of descriptors and no wait of ours.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use rustix::event::PollFlags;
+use rustix::event::{EventfdFlags, PollFlags, eventfd};
 
-use super::handshake::{Challenge, Header, MAX_GREETING};
+use super::handshake::{Challenge, Header, MAX_GREETING, apology};
 use super::listener::Listener;
 use super::wire::{MAX_FRAME, Wire};
 use crate::patience::{Ready, Watch};
@@ -20,6 +20,8 @@ const MAX_GUESTS: usize = 64;
 const STRANGER_LIMIT: Duration = Duration::from_secs(10);
 const GUEST_LIMIT: Duration = Duration::from_secs(600);
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(20);
+/// After a lack of descriptors has lasted so long, callers are told of it, and wait no more.
+const SHORTAGE_PATIENCE: Duration = Duration::from_millis(500);
 
 pub type Secrets<'a> = &'a dyn Fn(&Header) -> Option<Secret>;
 
@@ -82,6 +84,8 @@ pub struct Gate {
     /// The oldest first.
     callers: Vec<Caller>,
     pub shortage: Option<Shortage>,
+    /// A descriptor to give up for that.
+    spare: Option<OwnedFd>,
 }
 
 impl Gate {
@@ -127,8 +131,15 @@ impl Gate {
                 Err(error) => {
                     let since = self.shortage.as_ref().map_or(now, |shortage| shortage.since);
                     self.shortage = Some(Shortage { error, since, retry: now + SHORTAGE_PAUSE });
+                    if now - since > SHORTAGE_PATIENCE {
+                        self.spare = None;
+                        listener.accept().into_iter().flatten().for_each(|mut wire| wire.post(&apology()));
+                    }
                 }
             }
+        }
+        if self.spare.is_none() {
+            self.spare = eventfd(0, EventfdFlags::CLOEXEC).ok();
         }
         calls
     }

@@ -38,10 +38,16 @@ enum Answer {
     Challenge { nonce: u128, proof: Proof },
     NotHere,
     WrongSecret,
+    NoDescriptors,
 }
 
 fn with_preamble(message: &impl Serialize) -> Vec<u8> {
     [&PREAMBLE[..], &encode(message)].concat()
+}
+
+/// For a caller that there is no room for.
+pub fn apology() -> Vec<u8> {
+    with_preamble(&Answer::NoDescriptors)
 }
 
 /// The caller's side.
@@ -68,6 +74,9 @@ impl Greeting {
                 Ok(is_genuine.then(|| self.secret.prove(Purpose::Caller, &subject)))
             }
             Ok(Answer::WrongSecret) => Err(Error::WrongSecret),
+            Ok(Answer::NoDescriptors) => {
+                Err(Error::Failed { rank: self.header.to, cause: "it has no room for another file descriptor".into() })
+            }
             Err(version @ Error::Version { .. }) => Err(version),
             Ok(Answer::NotHere) | Err(_) => Ok(None),
         }

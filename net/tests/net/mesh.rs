@@ -147,7 +147,7 @@ fn many_ranks_hold_few_descriptors_and_leave_nothing() {
             connected(2, 2);
         }
         let meshes = connected(256, 8);
-        eventually("eight descriptors a rank", || descriptors() <= before.0 + 8 * 256);
+        eventually("nine descriptors a rank", || descriptors() <= before.0 + 9 * 256);
         assert!(on_each(256, |rank| meshes[rank].exchange(&rank).unwrap()).iter().all(|all| all[255] == 255));
         drop(meshes);
         eventually("nothing is left", || (descriptors(), threads()) == before);

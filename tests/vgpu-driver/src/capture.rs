@@ -7,7 +7,7 @@ use std::thread::{self, ThreadId};
 use crate::config::Vendor;
 use crate::error::{Error, Result, require, violation};
 use crate::gpu::{Gpu, State};
-use crate::graph::Node;
+use crate::graph::{Node, UserObject};
 use crate::queues::Work;
 use crate::streams::{Stream, StreamRef, new_handle};
 
@@ -33,6 +33,7 @@ struct Capture {
     mode: u32,
     thread: ThreadId,
     nodes: Vec<Node>,
+    objects: Vec<UserObject>,
     branches: usize,
     /// On HIP: each branch that has waited for an event, after the event's branch. The first never counts as waiting.
     forks: Vec<[usize; 2]>,
@@ -153,7 +154,10 @@ impl Gpu {
         let id = new_handle() as u64;
         stream.capture = Some(Position { capture: id, branch: 0, after: Vec::new() });
         let (thread, nodes, forks) = (thread::current().id(), Vec::new(), Vec::new());
-        state.captures.open.insert(id, Capture { mode, thread, nodes, branches: 1, forks, valid: true });
+        state
+            .captures
+            .open
+            .insert(id, Capture { mode, thread, nodes, objects: Vec::new(), branches: 1, forks, valid: true });
         Ok(())
     }
 
@@ -191,6 +195,19 @@ impl Gpu {
         Ok(())
     }
 
+    /// While it is captured, a graph's handle is the capture's id.
+    ///
+    /// # Safety
+    /// `object` must be from [`UserObject::create`], and not have been moved yet.
+    pub unsafe fn retain_in_graph(&self, graph: usize, object: usize, references: u32, flags: u32) -> Result {
+        require((references, flags) == (1, 1), Error::NotSupported)?;
+        let state = &mut *self.state.lock();
+        let capture = state.captures.valid(graph as u64)?;
+        // SAFETY: passed on from the caller.
+        capture.objects.push(*unsafe { Box::from_raw(object as *mut UserObject) });
+        Ok(())
+    }
+
     /// Returns the graph.
     pub fn end_capture(&self, stream: StreamRef) -> Result<usize> {
         let state = &mut *self.state.lock();
@@ -210,6 +227,6 @@ impl Gpu {
         if has_circle(capture.forks) {
             violation("captured streams have waited in a circle, which HIP follows until its stack overflows");
         }
-        Ok(state.graphs.define(capture.nodes))
+        Ok(state.graphs.define(capture.nodes, capture.objects))
     }
 }

@@ -8,6 +8,7 @@ use crate::config::Vendor;
 use crate::error::{self, Error, Result, require};
 use crate::ffi::{Out, code, exports, report_capture, write_text};
 use crate::gpu::Gpu;
+use crate::graph::UserObject;
 use crate::ipc::Handle;
 use crate::module::{Function, Module, Parameters};
 use crate::queues::{HostFunction, Work};
@@ -211,10 +212,17 @@ exports! {
     fn cuEventQuery(event: usize) { gpu()?.query_event(event) }
 
     fn cuStreamGetCaptureInfo_v2(
-        stream: usize, status: Out<u32>, id: Out<u64>, graph: usize, nodes: usize, count: usize,
+        stream: usize, status: Out<u32>, id: Out<u64>, graph: Out<usize>, nodes: usize, count: usize,
     ) {
-        require([graph, nodes, count] == [0; 3], Error::NotSupported)?;
+        require([nodes, count] == [0; 2], Error::NotSupported)?;
+        graph.set_if_wanted(gpu()?.capture_of(on(stream))?.map_or(0, |(id, _)| id as usize));
         report_capture(gpu()?.capture_of(on(stream))?, &status, &id)
+    }
+    fn cuUserObjectCreate(object: Out<usize>, data: usize, destroy: Option<HostFunction>, count: u32, flags: u32) {
+        object.set(UserObject::create(data, destroy, count, flags)?)
+    }
+    fn cuGraphRetainUserObject(graph: usize, object: usize, count: u32, flags: u32) {
+        gpu()?.retain_in_graph(graph, object, count, flags)
     }
     fn cuThreadExchangeStreamCaptureMode(mode: Option<&mut u32>) {
         initialized()?.exchange_capture_mode(mode.ok_or(Error::InvalidValue)?)

@@ -8,6 +8,7 @@ use crate::config::Vendor;
 use crate::error::{self, Error, Result, require, violation};
 use crate::ffi::{Out, code, exports, report_capture, write_text};
 use crate::gpu::Gpu;
+use crate::graph::UserObject;
 use crate::ipc::Handle;
 use crate::module::{Function, Module, Parameters};
 use crate::queues::{HostFunction, Work};
@@ -197,9 +198,9 @@ exports! {
         report_capture(gpu()?.capture_of(on(stream))?, &status, &id)
     }
     fn hipStreamGetCaptureInfo_v2(
-        stream: usize, status: Out<u32>, id: Out<u64>, graph: usize, nodes: Out<*const usize>, count: Out<usize>,
+        stream: usize, status: Out<u32>, id: Out<u64>, graph: Out<usize>, nodes: Out<*const usize>, count: Out<usize>,
     ) {
-        require(graph == 0, Error::NotSupported)?;
+        graph.set_if_wanted(gpu()?.capture_of(on(stream))?.map_or(0, |(id, _)| id as usize));
         let (first, length) = gpu()?.capture_dependencies(on(stream))?;
         nodes.set_if_wanted(first);
         count.set_if_wanted(length);
@@ -209,6 +210,12 @@ exports! {
         require(flags == 0, Error::NotSupported)?;
         require(!nodes.is_null(), Error::InvalidValue)?;
         gpu()?.add_capture_dependencies(on(stream), std::slice::from_raw_parts(nodes, count))
+    }
+    fn hipUserObjectCreate(object: Out<usize>, data: usize, destroy: Option<HostFunction>, count: u32, flags: u32) {
+        object.set(UserObject::create(data, destroy, count, flags)?)
+    }
+    fn hipGraphRetainUserObject(graph: usize, object: usize, count: u32, flags: u32) {
+        gpu()?.retain_in_graph(graph, object, count, flags)
     }
     fn hipThreadExchangeStreamCaptureMode(mode: Option<&mut u32>) {
         gpu()?.exchange_capture_mode(mode.ok_or(Error::InvalidValue)?)

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use anyccl::{Communicator, Error};
+use anyccl::{Communicator, Error, Operation};
 use anyhow::Result;
 use itertools::Itertools;
 use rustix::process::Signal;
@@ -34,8 +34,10 @@ fn stuck_communicators_end_in_any_order(platform: Platform) -> Result<()> {
                     job.show_time("aborted and destroyed", started);
                 }
             });
-            assert!(matches!(sum_of(&first_peer, 10), Err(Error::PeerAborted { rank: 0 })));
-            assert!(matches!(sum_of(&second_peer, 10), Err(Error::PeerAborted { rank: 1 })));
+            for (peer, aborted) in [(first_peer, 0), (second_peer, 1)] {
+                let outcome = peer.run(Operation::recv(&mut filled(&peer, 0, 1)?, aborted));
+                assert!(matches!(outcome, Err(Error::PeerAborted { rank }) if rank == aborted), "{outcome:?}");
+            }
         }
         Ok(())
     })

@@ -16,8 +16,9 @@ run_on!([cpu, gpus]:
     a_kill_reaches_every_survivor,
     calls_that_a_rank_completed_outlive_it,
     a_frozen_rank_is_given_up,
-    an_init_ends_without_all_ranks,
 );
+// Ranks meet before they use their devices.
+run_on!([cpu]: an_init_ends_without_all_ranks);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Moment {

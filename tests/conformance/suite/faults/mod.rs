@@ -3,6 +3,7 @@
 
 mod aborts;
 mod deaths;
+mod graphs;
 mod job;
 mod lateness;
 mod mismatches;

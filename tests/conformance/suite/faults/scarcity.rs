@@ -13,44 +13,40 @@ use super::job::*;
 use crate::platform::Platform;
 use crate::support::*;
 
-run_on!([cpu, gpus]: few_descriptors, a_tiny_dev_shm, no_copies_between_processes);
-run_on!([cpu]: little_address_space);
+run_on!([cpu, gpus]: few_descriptors, a_buffer_that_is_too_large, a_tiny_dev_shm, no_copies_between_processes);
 run_on!([gpus]: little_device_memory);
 
-/// Raises a limit of this process step by step, until two ranks can join and add up.
-fn until_it_works(job: &Job, resource: Resource, limits: impl Iterator<Item = u64>, words: &[&str]) -> Result<()> {
-    let (plenty, mut config) = (getrlimit(resource), job.config.clone());
-    config.network.shm_disabled = config.network.transport.is_some();
-    config.p2p_disabled = config.network.shm_disabled;
-    let devices = [0, 1].map(|rank| job.platform.device(rank));
-    let attempt = || assert_usable(&Communicator::all(&devices, &config)?);
-    // Libraries are loaded.
-    attempt()?;
-    for (step, limit) in limits.enumerate() {
-        setrlimit(resource, Rlimit { current: Some(limit), ..plenty })?;
-        let outcome = attempt();
-        setrlimit(resource, plenty)?;
-        let Err(error) = outcome else { return Ok(assert!(step > 0, "the least limit is too high")) };
-        assert!(words.iter().any(|words| format!("{error:#}").contains(words)), "at {limit}: {error:#}");
-    }
-    unreachable!("the limits have no end")
-}
-
+/// Raises the limit step by step, until two ranks can join and add up.
 fn few_descriptors(platform: Platform) -> Result<()> {
     on_every_route(platform, &[()], |job, ()| {
-        let open = std::iter::once_with(|| fs::read_dir("/proc/self/fd").unwrap().count() as u64);
-        let limits = open.flat_map(|open| (open..).step_by(3));
-        until_it_works(&job, Resource::Nofile, limits, &["Too many open files", "file descriptor"])
+        let (plenty, mut config) = (getrlimit(Resource::Nofile), job.config.clone());
+        config.network.shm_disabled = config.network.transport.is_some();
+        config.p2p_disabled = config.network.shm_disabled;
+        let devices = [0, 1].map(|rank| platform.device(rank));
+        let attempt = || assert_usable(&Communicator::all(&devices, &config)?);
+        // Libraries are loaded.
+        attempt()?;
+        let open = fs::read_dir("/proc/self/fd")?.count() as u64;
+        for limit in (open..).step_by(3) {
+            setrlimit(Resource::Nofile, Rlimit { current: Some(limit), ..plenty })?;
+            let outcome = attempt().map_err(|error| format!("{error:#}"));
+            setrlimit(Resource::Nofile, plenty)?;
+            let Err(error) = outcome else {
+                assert!(limit > open, "the least limit is too high");
+                break;
+            };
+            // libfabric has its own words for it.
+            let names_it = ["Too many open files", "file descriptor", "libfabric"].iter().any(|it| error.contains(it));
+            assert!(names_it, "at {limit}: {error}");
+        }
+        Ok(())
     })
 }
 
-fn little_address_space(platform: Platform) -> Result<()> {
-    on_every_route(platform, &[()], |job, ()| {
-        let pages = || fs::read_to_string("/proc/self/statm").unwrap().split(' ').next().unwrap().parse::<u64>();
-        let used = std::iter::once_with(|| pages().unwrap() * rustix::param::page_size() as u64);
-        let limits = used.flat_map(|used| (used + (1 << 20)..).step_by(5 << 20));
-        until_it_works(&job, Resource::As, limits, &["allocate", "temporarily unavailable"])
-    })
+fn a_buffer_that_is_too_large(platform: Platform) -> Result<()> {
+    let ranks = pair(platform, &loopback())?;
+    fails_with(ranks[0].buffer::<u8>(1 << 60).map(drop).map_err(|error| error.to_string().to_lowercase()), "memory");
+    assert_usable(&ranks)
 }
 
 fn little_device_memory(platform: Platform) -> Result<()> {

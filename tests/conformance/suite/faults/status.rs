@@ -37,6 +37,7 @@ fn it_shows_each_rank_of_each_communicator(platform: Platform) -> Result<()> {
             let shows_all = |text: &String| expected.iter().all(|lines| text.contains(lines));
             eventually(|| Some(output(&mut status()).unwrap()).filter(shows_all));
             first.abort();
+            second.abort();
         };
         while_waiting(|| side_by_side([&first, &second], |rank| rank.run(Operation::barrier())), ask);
         Ok(())
