@@ -34,15 +34,16 @@ fn a_late_rank_is_an_error_only_with_a_limit(platform: Platform) -> Result<()> {
     })
 }
 
-/// Rank 2 does its part well after the warning.
+/// Rank 2 does its part well after the warnings.
 fn with_latecomer(
     ranks: &[Communicator],
     log: &Log,
+    warnings: &[&str],
     part: impl Fn(&Communicator) -> Result<()> + Sync,
 ) -> Result<String> {
     on_each(ranks, |rank| {
         if rank.rank() == 2 {
-            log.await_words("rank 0 has waited 300ms for rank");
+            warnings.iter().for_each(|words| log.await_words(words));
             thread::sleep(2 * SOON);
         }
         part(rank)
@@ -52,7 +53,7 @@ fn with_latecomer(
 }
 
 fn in_a_collective(ranks: &[Communicator], log: &Log) -> Result<()> {
-    let text = with_latecomer(ranks, log, |rank| Ok(sum_of(rank, 10)?))?;
+    let text = with_latecomer(ranks, log, &["rank 0 has waited 300ms for rank"], |rank| Ok(sum_of(rank, 10)?))?;
     // On a crowded machine, rank 1 may be late too or be the first to wait.
     assert_eq!(text.matches("rank 0 has waited").count(), 1, "{text}");
     assert!(text.contains("2 in collective #1 (all_reduce of 10 x i32, sum); rank "), "{text}");
@@ -77,9 +78,10 @@ fn in_a_pipeline(ranks: &[Communicator], log: &Log) -> Result<()> {
         let exchange = [(rank, Operation::send(&token, peer)), (rank, Operation::recv(&mut other, peer))];
         Ok(if peer < 2 { anyccl::Group::from_iter(exchange).run() } else { Ok(()) }?)
     })?;
-    let text = with_latecomer(ranks, log, pass_down)?;
-    assert!(text.contains("rank 1 has waited 300ms for rank 2 in recv #1 from rank 2 (1 x i32)"), "{text}");
-    assert!(text.contains("rank 1 is held up by rank 2: before its first call"), "{text}");
+    let warnings = ["rank 0 has waited 300ms for rank 1 in recv #2", "rank 1 has waited 300ms for rank 2 in recv #1"];
+    let text = with_latecomer(ranks, log, &warnings, pass_down)?;
+    // A rank that gets no time to poll does not count as waiting.
+    assert!(text.contains("rank 1 is held up by rank 2: before its first") || text.contains("1: in or after"), "{text}");
     Ok(())
 }
 

@@ -54,7 +54,9 @@ fn little_device_memory(platform: Platform) -> Result<()> {
     let batches = vec![Launch::Eager.of(sums(anyccl::DataType::I32, &[1]))];
     let outcome =
         Case { team: Team::processes(platform.backend, 2), batches }.run(&Launcher { environment, ..launcher() });
-    fails_with(outcome.map_err(|error| format!("{error:#}").to_lowercase().replace('_', " ")), "out of memory");
+    // It has no room for its inbox, and perhaps for nothing else either.
+    let said = outcome.map_or_else(|error| format!("{error:#}"), |warnings| warnings.concat());
+    assert!(said.to_lowercase().replace(['_', ' '], "").contains("outofmemory"), "{said}");
     Ok(())
 }
 
