@@ -47,7 +47,9 @@ impl Fault {
                 calls: "collective, count, type, operation, root or order differ".into(),
             },
             FaultKind::PeerDeparted => Error::PeerDeparted { rank: peer },
-            FaultKind::Link => Error::Connection(format!("the link from rank {rank} to rank {peer} has failed")),
+            FaultKind::Link => {
+                Error::Connection(format!("the link from rank {rank} to rank {peer} has failed; their logs say why"))
+            }
             FaultKind::Overlap => Error::InvalidUsage(format!(
                 "on rank {rank}, a graph ran at the same time as other work of its communicator; order their streams"
             )),

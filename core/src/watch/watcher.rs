@@ -8,23 +8,23 @@ use anyccl_net::status::Visitor;
 use super::cause::Cause;
 use super::desk::{Desk, Peer, State};
 use super::inquiry::{Circle, Finding, Inquiry};
-use super::standing::encode;
+use super::standing::{Bulletin, encode};
 use crate::device::Track;
 use crate::journal::Wait;
 use crate::{Fault, FaultKind, Peers};
 
 /// Between two looks at the journal, and the same once no call has been seen for a second.
 const TICK: Duration = Duration::from_millis(100);
-const IDLE_TICK: Duration = Duration::from_millis(250);
+const IDLE_TICK: Duration = Duration::from_millis(200);
 const IDLE_AFTER: Duration = Duration::from_secs(1);
 const WHISPER_INTERVAL: Duration = Duration::from_millis(200);
 /// Longer in a large communicator, where all ranks may be asking one.
-const INQUIRY_INTERVAL: Duration = Duration::from_millis(250);
+const INQUIRY_INTERVAL: Duration = Duration::from_millis(180);
 const INQUIRY_INTERVAL_PER_RANK: Duration = Duration::from_millis(1);
 /// A rank that is frozen holds up the other duties for this long.
 const INQUIRY_LIMIT: Duration = Duration::from_millis(300);
 /// How long a circle must last. It leaves time for what is on its way through the network.
-const CIRCLE_AGE: Duration = Duration::from_millis(250);
+const CIRCLE_AGE: Duration = Duration::from_millis(180);
 /// A survey this recent serves again, so ranks that want one at about the same time share it.
 const SURVEY_AGE: Duration = Duration::from_millis(100);
 const SURVEY_LIMIT: Duration = Duration::from_secs(1);
@@ -245,6 +245,9 @@ fn missed_rank(state: &State, waits: &[Wait]) -> Option<usize> {
 
 /// Of the ranks that wait in one collective, the lowest speaks for all.
 fn another_rank_warns(state: &State, rank: usize, wait: Wait) -> bool {
-    let is_in_it = |peer: &Peer| peer.bulletin.standing.awaited_collective() == Some(wait.call.number);
+    let is_in_it = |Peer { bulletin: Bulletin { standing, .. }, .. }: &Peer| {
+        let cannot_be_done = wait.call.needs_all() && standing.has_begun_collective(wait.call.number);
+        cannot_be_done || standing.awaited_collective() == Some(wait.call.number)
+    };
     !wait.call.is_transfer() && state.peers[..rank].iter().any(is_in_it)
 }

@@ -81,7 +81,10 @@ fn in_a_pipeline(ranks: &[Communicator], log: &Log) -> Result<()> {
     let warnings = ["rank 0 has waited 300ms for rank 1 in recv #2", "rank 1 has waited 300ms for rank 2 in recv #1"];
     let text = with_latecomer(ranks, log, &warnings, pass_down)?;
     // A rank that gets no time to poll does not count as waiting.
-    assert!(text.contains("rank 1 is held up by rank 2: before its first") || text.contains("1: in or after"), "{text}");
+    assert!(
+        text.contains("rank 1 is held up by rank 2: before its first") || text.contains("1: in or after"),
+        "{text}"
+    );
     Ok(())
 }
 

@@ -36,7 +36,10 @@ fn few_descriptors(platform: Platform) -> Result<()> {
                 break;
             };
             // libfabric has its own words for it.
-            let names_it = ["Too many open files", "file descriptor", "libfabric"].iter().any(|it| error.contains(it));
+            let is_from_libfabric =
+                job.uses_libfabric() && ["libfabric", "the link"].iter().any(|it| error.contains(it));
+            let names_it =
+                is_from_libfabric || ["Too many open files", "file descriptor"].iter().any(|it| error.contains(it));
             assert!(names_it, "at {limit}: {error}");
         }
         Ok(())
