@@ -6,6 +6,7 @@
 //! | 1 | How many calls have begun, on all tracks: the *order* of the last. |
 //! | [`WAITS`] | Each a wait: 16 bits each for track, peer, the call's number and a *pulse*, from the top down. |
 //! | 3 for each of the last [`DEPTH`] calls of each track | Order above number; number above 48 bits of bytes; number, with its top bit set, above [`kinds`]. |
+//! | 1 | The [`Horizon`], which the host writes. |
 //!
 //! A track numbers its calls in 31 bits. An entry counts only if its three words have one number, so they may arrive in
 //! any order. A wait is never cleared: it lasts for as long as its pulse keeps changing.
@@ -28,7 +29,27 @@ const ENTRIES_AT: usize = 1 + WAITS;
 const NUMBER_MASK: u32 = u32::MAX >> 1;
 
 pub const fn words_for(ranks: usize) -> usize {
-    ENTRIES_AT + (1 + 2 * ranks) * DEPTH * ENTRY_WORDS
+    ENTRIES_AT + (1 + 2 * ranks) * DEPTH * ENTRY_WORDS + 1
+}
+
+/// Calls that can begin even though the rank waits. Until they have, its waits prove no deadlock.
+#[derive(Clone, Copy)]
+pub enum Horizon {
+    /// All up to this order, since a device need not start all of a launch at once.
+    Order(u32),
+    /// Any, from now on: a graph may be replayed beside other work.
+    Open,
+}
+
+impl Horizon {
+    /// By one thread at a time.
+    pub fn note(self, journal: &[AtomicU64]) {
+        let word = match self {
+            Self::Order(order) => 1 << 32 | u64::from(order),
+            Self::Open => u64::MAX,
+        };
+        journal.last().filter(|old| old.load(Relaxed) != u64::MAX).inspect(|old| old.store(word, Relaxed));
+    }
 }
 
 #[inline(always)]
@@ -109,6 +130,11 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
+    #[cfg(test)]
+    pub fn example(collective: Collective, number: u32, root: u32) -> Self {
+        Self { order: number, number, bytes: 4, kinds: collective as u32 | root << 16 }
+    }
+
     fn collective(self) -> Option<Collective> {
         Collective::ALL.get(self.kinds as usize & 0xf).copied()
     }
@@ -225,15 +251,27 @@ impl Journal<'_> {
         })
     }
 
+    /// Whether no call can begin until its waits have ended.
+    pub fn is_at_horizon(self) -> bool {
+        let word = self.words.last().map_or(0, |word| word.load(Relaxed));
+        let has_reached = |order: u32| order.wrapping_sub(word as u32) as i32 >= 0;
+        word == 0 || word != u64::MAX && self.all_calls().any(|call| has_reached(call.order))
+    }
+
     pub fn wait_words(self) -> [u64; WAITS] {
         std::array::from_fn(|slot| self.words[1 + slot].load(Relaxed))
     }
 
-    /// `None` if its track has gone on to another call.
+    /// `None` if the rank has gone on to another collective. A block that sits out short transfers does not count them,
+    /// so the number of a transfer's wait says nothing.
     pub fn wait(self, word: u64) -> Option<Wait> {
         let [track, peer, number, pulse] = [48, 32, 16, 0].map(|shift| (word >> shift) as u16);
         let call = last_of(self.entries(entry_at(track.into(), 0)..entry_at(usize::from(track) + 1, 0)))?;
-        (call.number.wrapping_add(self.first) as u16 == number).then_some(Wait { call, peer: peer.into(), pulse })
+        (call.is_transfer() || call.number.wrapping_add(self.first) as u16 == number).then_some(Wait {
+            call,
+            peer: peer.into(),
+            pulse,
+        })
     }
 }
 
@@ -247,6 +285,24 @@ const _: () = assert!(Collective::ALL.len() <= 16, "`kinds` has four bits for it
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_wait_proves_nothing_short_of_the_horizon() {
+        let words: Vec<_> = (0..words_for(2)).map(|_| AtomicU64::new(0)).collect();
+        let journal = Journal { words: &words, first: 0 };
+        let begin_send = |order: u64, number: u64| {
+            let entry = [order << 32 | number, number << 48 | 4, (1 << 31 | number) << 32 | Collective::Send as u64];
+            words[entry_at(1, number as u32)..].iter().zip(entry).for_each(|(word, new)| word.store(new, Relaxed));
+            journal.is_at_horizon()
+        };
+        assert!(begin_send(1, 0));
+        Horizon::Order(69).note(&words);
+        assert_eq!([begin_send(35, 1), begin_send(69, 2)], [false, true]);
+        [Horizon::Open, Horizon::Order(1)].into_iter().for_each(|horizon| horizon.note(&words));
+        assert!(!journal.is_at_horizon());
+        // From a block that has sat out the first two.
+        assert_eq!(journal.wait(1 << 48 | 7).map(|wait| wait.call.number), Some(2));
+    }
 
     #[test]
     fn an_entry_is_never_read_with_a_size_or_kind_that_has_yet_to_arrive() {

@@ -1,10 +1,12 @@
 //! Puts rows into streams. All that a group has for one device goes into as few kernels as hold it, because two
 //! kernels that wait for each other might never run at the same time.
 
+use std::cell::Cell;
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use anyccl_core::device::{Executor, Row, Work};
+use anyccl_core::device::{Control, Executor, Row, Work};
+use anyccl_core::journal::Horizon;
 use anyccl_core::{Error, Result};
 use anyccl_kernels::abi::{self, Batch};
 use bytemuck::Zeroable;
@@ -29,6 +31,8 @@ pub struct Order {
     captured: Event,
     capture: Option<u64>,
     join: Event,
+    /// What [`abi::Workspace::order`] will be after the launches so far, unless there are graphs.
+    rows_order: Cell<u32>,
     /// Each graph that has captured a call holds a clone of the first.
     graphs: Option<(Arc<()>, Arc<GpuControl>)>,
 }
@@ -40,6 +44,7 @@ impl Order {
             captured: Event::new(gpu)?,
             capture: None,
             join: Event::new(gpu)?,
+            rows_order: Cell::new(0),
             graphs: None,
         })
     }
@@ -78,6 +83,7 @@ impl GpuExecutor {
         }
 
         let control = self.control();
+        Horizon::Open.note(control.journal());
         let token = Arc::into_raw(self.order.graphs.get_or_insert((Arc::default(), control)).0.clone());
         // SAFETY: passed on from the caller.
         if let Err(error) = unsafe { self.gpu.driver().at_end_of_graph(untie, token as usize, stream) } {
@@ -220,6 +226,11 @@ unsafe fn launch_kernel(
         batch.works[y].columns = columns;
         width = width.max(columns);
         let Row { executor, works } = &*rows[chain[0].row];
+        let taken = executor.order.rows_order.get();
+        executor.order.rows_order.set(taken.wrapping_add(abi::MAX_WORKS as u32));
+        if height > 1 {
+            Horizon::Order(taken.wrapping_add(1)).note(executor.control().journal());
+        }
         if let Some(far) = &executor.far
             && chain.iter().any(|piece| executor.needs_proxy(&works[piece.work]))
         {

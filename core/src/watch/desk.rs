@@ -20,6 +20,8 @@ use crate::journal::{Entry, Journal};
 const GRACE_AFTER_DEATH: Duration = Duration::from_millis(400);
 /// More are turned away until these have had their answer.
 const MOST_VISITORS: usize = 16;
+/// That a rank tells others of. The rest come up when these have ended.
+const MOST_WAITS: usize = 8;
 
 #[derive(Clone, Default)]
 pub struct Peer {
@@ -145,8 +147,12 @@ impl Desk {
     }
 
     fn standing(&self, state: &State, last: Option<Entry>) -> Standing {
-        let waits = if self.control.fault().is_some() { Vec::new() } else { state.pulse.waits(self.journal()) };
-        Standing { last, last_collective: self.journal().last(Track::Collectives), waits }
+        // Before the calls are read, which must include all that it covers.
+        let is_at_horizon = self.journal().is_at_horizon();
+        let mut waits = if self.control.fault().is_some() { Vec::new() } else { state.pulse.waits(self.journal()) };
+        let is_conclusive = is_at_horizon && waits.len() <= MOST_WAITS;
+        waits.truncate(MOST_WAITS);
+        Standing { last, last_collective: self.journal().last(Track::Collectives), waits, is_conclusive }
     }
 
     pub fn bulletin(&self, state: &State) -> Bulletin {

@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyccl_net::Departure;
 
 use super::cause::Cause;
-use super::desk::{Desk, State};
+use super::desk::{Desk, Peer, State};
 use super::ledger::{earliest_mismatch, mismatch};
 use super::standing::{Standing, Testimony, encode};
 use crate::Peers;
@@ -118,42 +118,86 @@ impl<'a> Inquiry<'a> {
         })
     }
 
-    /// Follows this rank's waits to the ranks that they are for, and theirs in turn.
     pub fn trace(&self) -> Option<Finding> {
-        let (origin, own) = (self.desk.rank, self.desk.testimony(self.desk.rank).standing);
-        let (mut path, mut visited) = (Vec::new(), HashSet::from([origin]));
-        // Each with the length of the path that leads to it.
-        let mut open: Vec<_> = own.waits.iter().rev().map(|&wait| (0, origin, wait)).collect();
-        while let Some((depth, rank, wait @ Wait { call, peer, .. })) = open.pop() {
-            path.truncate(depth);
-            path.push((rank, wait));
-            if call.needs_all() && rank != origin {
-                let last = self.desk.journal().last(Track::Collectives);
-                if last.is_none_or(|last| !last.has_reached(call.number)) && own.awaited_collective().is_none() {
-                    return Some(Finding::Circle(Circle(path)));
-                }
-                continue;
-            }
-            let has_stopped = self.desk.state.lock().peers.get(peer).is_some_and(|peer| peer.departure.is_some());
-            let Some(Testimony { standing: Standing { mut waits, .. }, calls }) = self.ask(peer, rank) else {
-                continue;
-            };
-            let track = counterpart(call.track(), rank);
-            let last = last_of(calls.into_iter().filter(|call| call.track() == track));
-            let has_begun = last.is_some_and(|last| last.has_reached(call.number));
-            if has_begun || waits.iter().any(|wait| wait.call.track() == track) {
-                // The peer is at it. Only a collective can be held up by a third rank.
-                waits.retain(|wait| !call.is_transfer() && !wait.call.is_transfer());
-            } else if peer == origin {
+        let has_stopped =
+            |peer| self.desk.state.lock().peers.get(peer).is_some_and(|peer: &Peer| peer.departure.is_some());
+        trace(self.desk.rank, |rank, about| self.ask(rank, about), has_stopped)
+    }
+}
+
+/// Follows the origin's waits to the ranks that they are for, and theirs in turn.
+fn trace(
+    origin: usize,
+    ask: impl Fn(usize, usize) -> Option<Testimony>,
+    has_stopped: impl Fn(usize) -> bool,
+) -> Option<Finding> {
+    let own = ask(origin, origin)?.standing;
+    let (mut path, mut visited) = (Vec::new(), HashSet::from([origin]));
+    // Each with the length of the path that leads to it.
+    let mut open: Vec<_> = own.waits.iter().rev().map(|&wait| (0, origin, wait)).collect();
+    while let Some((depth, rank, wait @ Wait { call, peer, .. })) = open.pop() {
+        path.truncate(depth);
+        path.push((rank, wait));
+        if call.needs_all() && rank != origin {
+            if !own.has_begun_collective(call.number) && own.awaited_collective().is_none() {
                 return Some(Finding::Circle(Circle(path)));
-            } else if has_stopped && rank == origin {
-                return Some(Finding::Forsaken(peer));
             }
-            let will_trace = priority(peer) > priority(origin) && waits.iter().any(|wait| wait.call.is_transfer());
-            if !will_trace && !waits.is_empty() && visited.insert(peer) {
-                open.extend(waits.into_iter().rev().map(|wait| (depth + 1, peer, wait)));
-            }
+            continue;
         }
-        None
+        let had_stopped = has_stopped(peer);
+        let Some(Testimony { standing: Standing { mut waits, is_conclusive, .. }, calls }) = ask(peer, rank) else {
+            continue;
+        };
+        let track = counterpart(call.track(), rank);
+        let last = last_of(calls.into_iter().filter(|call| call.track() == track));
+        let has_begun = last.is_some_and(|last| last.has_reached(call.number));
+        if has_begun || waits.iter().any(|wait| wait.call.track() == track) {
+            // The peer is at it. Only a collective can be held up by a third rank, and not by a later one.
+            waits.retain(|wait| !call.is_transfer() && !wait.call.is_transfer() && call.has_reached(wait.call.number));
+        } else if peer == origin && is_conclusive {
+            return Some(Finding::Circle(Circle(path)));
+        } else if had_stopped && rank == origin {
+            return Some(Finding::Forsaken(peer));
+        }
+        let will_trace = priority(peer) > priority(origin) && waits.iter().any(|wait| wait.call.is_transfer());
+        if own.is_conclusive && is_conclusive && !will_trace && !waits.is_empty() && visited.insert(peer) {
+            open.extend(waits.into_iter().rev().map(|wait| (depth + 1, peer, wait)));
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Collective::*;
+
+    /// Each rank has begun these calls, and waits in the last for that peer.
+    fn is_circle(ranks: &[(&[Entry], usize)], inconclusive: Option<usize>) -> bool {
+        let ask = |rank: usize, _| {
+            let (calls, peer) = ranks[rank];
+            let standing = Standing {
+                last: None,
+                last_collective: last_of(calls.iter().copied().filter(|call| !call.is_transfer())),
+                waits: vec![Wait { call: *calls.last()?, peer, pulse: 0 }],
+                is_conclusive: inconclusive != Some(rank),
+            };
+            Some(Testimony { standing, calls: calls.into() })
+        };
+        matches!(trace(0, ask, |_| false), Some(Finding::Circle(_)))
+    }
+
+    #[test]
+    fn a_circle_needs_the_whole_truth_from_each_of_its_ranks() {
+        let ranks = [(&[Entry::example(Recv, 0, 1)][..], 1), (&[Entry::example(Barrier, 0, 0)], 0)];
+        assert_eq!([None, Some(0), Some(1)].map(|rank| is_circle(&ranks, rank)), [true, false, false]);
+    }
+
+    /// Rank 2's broadcast is still on its way to rank 1, which will then send to rank 0.
+    #[test]
+    fn a_later_collective_of_the_awaited_rank_closes_none() {
+        let broadcast = Entry::example(Broadcast, 0, 2);
+        let (receiver, root) = ([broadcast, Entry::example(Recv, 0, 1)], [broadcast, Entry::example(AllReduce, 1, 0)]);
+        assert!(!is_circle(&[(&receiver, 1), (&[broadcast], 2), (&root, 0)], None));
     }
 }

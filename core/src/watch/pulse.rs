@@ -8,8 +8,6 @@ use crate::journal::{Journal, WAITS, Wait};
 const FRESH_FOR: Duration = Duration::from_millis(300);
 /// Of a longer gap between two looks, the process has probably been stopped for most.
 const LONGEST_GAP: Duration = Duration::from_millis(500);
-/// The others come up when these have ended.
-const MOST_WAITS: usize = 8;
 
 pub struct Pulse {
     order: u32,
@@ -64,7 +62,6 @@ impl Pulse {
         // Several blocks of a kernel wait for the same.
         waits.sort_by_key(|wait| (wait.call.track(), wait.peer));
         waits.dedup_by_key(|wait| (wait.call.track(), wait.peer));
-        waits.truncate(MOST_WAITS);
         waits
     }
 }

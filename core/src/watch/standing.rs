@@ -12,6 +12,8 @@ pub struct Standing {
     pub last_collective: Option<Entry>,
     /// The first few.
     pub waits: Vec<Wait>,
+    /// Whether those are all, and no other call can begin until they have ended.
+    pub is_conclusive: bool,
 }
 
 impl Standing {

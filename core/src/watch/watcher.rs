@@ -208,8 +208,8 @@ impl Watcher {
         }
     }
 
-    fn use_survey(&self, survey: u64, purpose: Purpose) {
-        let desk = &self.desk;
+    fn use_survey(&mut self, survey: u64, purpose: Purpose) {
+        let desk = self.desk.clone();
         let describe = |wait, time| desk.describe_wait(&mut desk.state.lock(), wait, time, survey);
         let still_waits = |earlier: Wait| {
             let waits = desk.state.lock().pulse.waits(desk.journal());
@@ -227,7 +227,9 @@ impl Watcher {
                 }
             }
             Purpose::Timeout(wait, limit) if still_waits(wait) => self.stop_for(Cause::Overdue(describe(wait, limit))),
-            Purpose::Warning(_) | Purpose::Timeout(..) => {}
+            // The wait may yet show again.
+            Purpose::Warning(_) => self.has_warned = false,
+            Purpose::Timeout(..) => self.is_overdue = false,
         }
     }
 }

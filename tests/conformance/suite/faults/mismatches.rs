@@ -103,10 +103,10 @@ fn a_replay_shows_its_call(platform: Platform) -> Result<()> {
             graph
         };
         (0..2).try_for_each(|_| sum_of(&eager, 10))?;
-        let error = recv(&eager, 1, 0).unwrap_err();
+        let error = sum_of(&eager, 11).unwrap_err();
         stream.synchronize()?;
         for error in [error, async_error(&replaying)] {
-            assert_shows(error, ["rank 0 is in collective #3 (all_reduce of 10 x i32, sum)", "rank 1 is in recv #1"]);
+            assert_shows(error, ["rank 0 made collective #3 (all_reduce of 10 x i32, sum)", "#3 (all_reduce of 11 x"]);
         }
         Ok(())
     })
