@@ -26,12 +26,13 @@ impl State {
             _ => return Some(Cause::Plain(fault.to_word())),
         };
         let Peer { departure, bulletin } = self.peers.get(suspect)?;
-        let any_death = || self.dead.keys().next().copied().map(Cause::Died);
-        bulletin.cause.clone().or_else(|| match (*departure)? {
+        // A death comes first, since the suspect may have aborted or left on hearing of it.
+        let death = self.dead.keys().next().copied().map(Cause::Died);
+        death.or_else(|| bulletin.cause.clone()).or_else(|| match (*departure)? {
             Departure::Died => Some(Cause::Died(suspect)),
             // In a chain of ranks that stop for want of each other, none need wait for the one before.
-            Departure::Withdrew => any_death().or_else(|| self.first_cause.clone()),
-            Departure::Gone => any_death().or_else(|| self.first_cause.clone()).or(Some(Cause::left(suspect))),
+            Departure::Withdrew => self.first_cause.clone(),
+            Departure::Gone => self.first_cause.clone().or(Some(Cause::left(suspect))),
             Departure::Left | Departure::Silent(_) => Some(Cause::left(suspect)),
         })
     }
