@@ -136,6 +136,12 @@ ANYCCL_INLINE void pause() { asm volatile("" ::: "memory"); }
 
 ANYCCL_INLINE void nap() { asm volatile("nanosleep.u32 1000;" ::: "memory"); }
 
+ANYCCL_INLINE u64 steadyClock() {
+  u64 nanoseconds;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
+  return nanoseconds;
+}
+
 ANYCCL_INLINE float halfToFloat(u16 half) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(half));

@@ -169,6 +169,9 @@ ANYCCL_INLINE void pause() { asm volatile("" ::: "memory"); }
 // In units of 64 cycles.
 ANYCCL_INLINE void nap() { asm volatile("s_sleep 32" ::: "memory"); }
 
+// The real-time counter, whose rate depends on the device.
+ANYCCL_INLINE u64 steadyClock() { return __builtin_readsteadycounter(); }
+
 ANYCCL_INLINE float halfToFloat(u16 half) { return __builtin_bit_cast(_Float16, half); }
 
 ANYCCL_INLINE u16 floatToHalf(float value) { return __builtin_bit_cast(u16, static_cast<_Float16>(value)); }

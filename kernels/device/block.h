@@ -49,7 +49,9 @@ struct Block {
   u64 total_bytes, scalar;
   u32 fingerprint;
   // As the journal has them.
-  u32 track, number, order;
+  u32 track, number, order, kinds;
+  // By `Log`: when its open span began.
+  u64 began[2];
   Family family;
   Format format;
   Reduction reduction, scaling;

@@ -13,4 +13,8 @@ ANYCCL_KERNEL(anyccl_probe, Probe, probe) {
     storeRelaxed<u64>(probe.addresses[threadIndex()], probe.value);
     fenceRelease();
   }
+  if (threadIndex() == 0 && probe.clock != 0) {
+    storeRelaxed<u64>(probe.clock, steadyClock());
+    fenceRelease();
+  }
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "offer.h"
+#include "profile.h"
 #include "step.h"
 
 namespace anyccl {
@@ -44,6 +45,7 @@ ANYCCL_INLINE void describeWork(const Work& work) {
   b.staged = shareOf(work, work.staged);
   b.direct = shareOf(work, work.direct);
   b.total_bytes = work.bytes;
+  b.kinds = work.kinds;
   b.scalar = work.scalar_bytes != 0 ? loadBytes(work.scalar, work.scalar_bytes) : work.scalar;
   b.family = work.family;
   b.format = work.format;
@@ -152,6 +154,7 @@ ANYCCL_INLINE u32 runSchedule(bool direct, u32& begun) {
   const auto tiling = [&] { return bitCast<Tiling>(b.program[start + 1]); };
   // An empty share has a tile too.
   const auto end = [&] { return larger<u64>(share.bytes, 1); };
+  beginSpan(Log::Steps);
 
   // The closing steps follow the last turn in the same loop, so that the step is compiled once.
   for (u64 front = 0;; front += tiling().tile_bytes) {
@@ -164,11 +167,12 @@ ANYCCL_INLINE u32 runSchedule(bool direct, u32& begun) {
         at = kPageAt;
       }
       // Before the step's first tile, this wraps.
-      const u64 offset = front - u64(stepAt(at).lag) * tiling().tile_bytes;
-      if (offset < end()) {
-        const u32 bytes = u32(smaller<u64>(share.bytes - offset, tiling().tile_bytes));
-        const Tile tile{share.chunk_bytes, share.start + offset, bytes, tiling(), head().protocol, ++begun};
+      const auto offset = [&] { return front - u64(stepAt(at).lag) * tiling().tile_bytes; };
+      const auto bytes = [&] { return u32(smaller<u64>(share.bytes - offset(), tiling().tile_bytes)); };
+      if (offset() < end()) {
+        const Tile tile{share.chunk_bytes, share.start + offset(), bytes(), tiling(), head().protocol, ++begun};
         if (u32 fault = runStep(tile, at)) return fault;
+        if (keeps(Log::Steps)) endSpan(Log::Steps, bytes(), u8(stepAt(at).form), 0);
       }
       at = extrasOf(at) + stepAt(at).extras;
     }
@@ -183,10 +187,12 @@ ANYCCL_INLINE bool runWork(const Work& work, u32& steps_begun) {
   u32 fault = b.fault_at_entry;
   if (fault == 0 && b.sequence % 2 != 0) fault = faultWith(kFaultOverlap, b.position);
   if (fault == 0) noteCall(work);
+  beginSpan(Log::Calls);
   if (fault == 0 && offers) fault = exchangeOffers(work);
   if (fault == 0) fault = runSchedule(offers && b.all_reachable, steps_begun);
   if (fault == 0) {
     if (offers) leavePeers();
+    if (keeps(Log::Calls)) endSpan(Log::Calls, b.total_bytes, 0, work.blocks);
     return true;
   }
   spreadFault(fault);

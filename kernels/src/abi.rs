@@ -36,6 +36,8 @@ crate::declare::shared! {
         JOURNAL_AT = 128;
         JOURNAL_WAITS = 64;
         JOURNAL_DEPTH = 16;
+        /// What each [`Log`] holds before it overwrites itself.
+        LOG_RECORDS = 1 << 16;
         /// The kinds of fault, in the low byte of a fault word. Above it are 12 bits each for the rank that found it
         /// and the peer concerned.
         FAULT_ABORTED = 1;
@@ -51,6 +53,8 @@ crate::declare::shared! {
         Format { Signed, Unsigned, E4M3, E5M2, E4M3Fnuz, E5M2Fnuz, }
         Reduction { Sum, Prod, Max, Min, Mean, Scale, }
         Protocol { Simple, Ll, Ll128, }
+        /// The profiler's rings of [`Record`]s, in pinned host memory.
+        Log { Calls, Steps, }
 
         /// The named forms of a step.
         Form {
@@ -227,6 +231,10 @@ crate::declare::shared! {
             program_mirror: u64,
             translations: u64,
             scratch: u64,
+            /// By [`Log`]. Zero for one that is not kept.
+            logs: [u64; 2],
+            /// [`Workspace::logged`].
+            logged: u64,
             /// Of one channel.
             scratch_bytes: u32,
             /// For collectives.
@@ -252,6 +260,22 @@ crate::declare::shared! {
             ended: u32,
             /// Orders the journal's calls. Each row of a launch takes [`MAX_WORKS`] numbers.
             order: u32,
+            /// By [`Log`]: records so far.
+            logged: [u32; 2],
+        }
+
+        /// One block's part in a call, or one of its steps. Each word has its value above a byte of 128 and the ring's
+        /// lap, so the words may arrive in any order.
+        Record {
+            /// On the device's steady clock.
+            start: u64,
+            end: u64,
+            /// Of the call, or of the step's tile.
+            bytes: u64,
+            /// As in the call's [`Work`].
+            kinds: u64,
+            /// The call's number, above a byte each for its blocks, this block and the step's [`Form`].
+            place: u64,
         }
 
         LinkState {
@@ -329,6 +353,8 @@ crate::declare::shared! {
         Probe {
             addresses: [u64; MAX_ISLAND],
             value: u64,
+            /// Where to store the device's steady clock, if anywhere.
+            clock: u64,
         }
     }
 }

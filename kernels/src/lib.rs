@@ -32,6 +32,7 @@ const SOURCES: &[(&str, &str)] = &sources![
     "offer.h",
     "packet.h",
     "primitives.h",
+    "profile.h",
     "step.h",
     "word.h"
 ];

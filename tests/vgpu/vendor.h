@@ -38,6 +38,7 @@ struct Intrinsics {
   void (*release)();
   void (*pause)();
   void (*nap)();
+  u64 (*steadyClock)();
   float (*halfToFloat)(u16);
   u16 (*floatToHalf)(float);
 };
@@ -156,6 +157,7 @@ inline void fenceSequential() { vgpu::driver->release(); }
 
 inline void pause() { vgpu::driver->pause(); }
 inline void nap() { vgpu::driver->nap(); }
+inline u64 steadyClock() { return vgpu::driver->steadyClock(); }
 
 inline float halfToFloat(u16 half) { return vgpu::driver->halfToFloat(half); }
 inline u16 floatToHalf(float value) { return vgpu::driver->floatToHalf(value); }

@@ -67,7 +67,7 @@ impl GpuControl {
     }
 
     /// Tells the kernels where everything is.
-    pub fn describe_team(&self, inboxes: [Address; MAX_ISLAND]) -> Result<()> {
+    pub fn describe_team(&self, inboxes: [Address; MAX_ISLAND], logs: [Address; 2]) -> Result<()> {
         let programs = self.workspace() + self.layout.programs_at() as u64;
         let team = abi::Team {
             inboxes,
@@ -76,6 +76,8 @@ impl GpuControl {
             program_mirror: (self.pinned.device_address + programs_at(&self.layout) as u64).wrapping_sub(programs),
             translations: self.workspace() + self.layout.translations_at() as u64,
             scratch: self.workspace() + self.layout.scratch_at() as u64,
+            logs,
+            logged: self.workspace() + offset_of!(abi::Workspace, logged) as u64,
             scratch_bytes: self.layout.scratch_bytes() as u32,
             channels: self.layout.channels as u32,
             fifos: self.layout.fifos_at() as u32,

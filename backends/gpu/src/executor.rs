@@ -240,9 +240,9 @@ impl Executor for GpuExecutor {
         for (peer, export) in inboxes {
             addresses[self.team.islands.position(peer)] = self.map_inbox(peer, export)?;
         }
-        self.control.describe_team(addresses)?;
+        self.control.describe_team(addresses, [0; 2])?;
         let word = |inbox: Address| if inbox == 0 { 0 } else { inbox + 8 * position as u64 };
-        let (probe, loaded) = (Probe { addresses: addresses.map(word), value: probe }, self.gpu.loaded()?);
+        let (probe, loaded) = (Probe { addresses: addresses.map(word), value: probe, clock: 0 }, self.gpu.loaded()?);
         // SAFETY: each address is a word of an inbox that has just been mapped.
         self.gpu.finish(|driver, stream| unsafe {
             driver.launch(loaded.probe, [1, 1], loaded.threads, bytemuck::bytes_of(&probe), size_of::<Probe>(), stream)

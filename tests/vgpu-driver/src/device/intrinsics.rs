@@ -1,8 +1,9 @@
 //! The functions behind `vendor.h`. They run on the fiber of the GPU thread that calls them.
 
 use std::cell::{Cell, RefCell};
-use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
+use std::sync::{Arc, LazyLock};
+use std::time::Instant;
 use std::{fmt, ptr};
 
 use corosensei::Yielder;
@@ -173,6 +174,7 @@ pub struct Intrinsics {
     release: extern "C" fn(),
     pause: extern "C" fn(),
     nap: extern "C" fn(),
+    steady_clock: extern "C" fn() -> u64,
     half_to_float: extern "C" fn(u16) -> f32,
     float_to_half: extern "C" fn(f32) -> u16,
 }
@@ -191,6 +193,7 @@ pub static INTRINSICS: Intrinsics = Intrinsics {
     release,
     pause,
     nap,
+    steady_clock,
     half_to_float,
     float_to_half,
 };
@@ -294,6 +297,13 @@ extern "C" fn nap() {
     if current(|context| context.random.u8(..) == 0) {
         stop(Stop::Paused);
     }
+}
+
+/// Each device has an origin and a rate of its own, and neither is the host's.
+extern "C" fn steady_clock() -> u64 {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let device = current(|context| context.launch.function.device) as u64;
+    (1 << 60) + (device << 40) + START.elapsed().as_nanos() as u64 / (10 + device)
 }
 
 extern "C" fn half_to_float(bits: u16) -> f32 {
