@@ -1,9 +1,10 @@
-//! What the C ABI adds to a call: `cargo bench -p anyccl-capi`.
+//! What the C ABI and the profiler add to a call: `cargo bench -p anyccl-capi`.
 //!
 //! One rank all-reduces one element, through the Rust API and through `libnccl.so`, so no peer adds noise.
 
 use std::ffi::c_int;
 use std::hint::black_box;
+use std::process::Command;
 use std::time::Instant;
 
 use anyccl::raw::{self, Call, Collective, Shape, Submission};
@@ -26,7 +27,19 @@ fn time(mut succeeds: impl FnMut() -> bool) -> f64 {
     (0..200).map(batch).fold(f64::INFINITY, f64::min)
 }
 
+/// The profiler is set up once in a process, so this runs again with it.
 fn main() -> Result<()> {
+    let is_profiled = std::env::var_os("ANYCCL_PROFILE").is_some();
+    println!("{} the profiler", if is_profiled { "\nWith" } else { "Without" });
+    measure()?;
+    if !is_profiled {
+        let (mut again, folder) = (Command::new(std::env::current_exe()?), tempfile::tempdir()?);
+        ensure!(again.env("ANYCCL_PROFILE", folder.path()).env("ANYCCL_PROFILE_SUMMARY", "0").status()?.success());
+    }
+    Ok(())
+}
+
+fn measure() -> Result<()> {
     let communicator = Communicator::new(Device::HOST, UniqueId::new()?, 0, 1)?;
     let (input, mut output) = ([1f32], [0f32]);
     let safe =

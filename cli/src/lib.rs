@@ -15,6 +15,7 @@ mod info;
 mod names;
 mod plan;
 mod predict;
+mod prof;
 pub mod reference;
 mod run;
 mod status;
@@ -45,6 +46,8 @@ enum Command {
     Simulate(predict::simulate::Options),
     /// Run a program as several ranks, or with anyccl swapped in
     Run(run::Options),
+    /// Run a program, and show where its ranks spend their time
+    Prof(prof::Options),
     /// Show which call each rank of a running job is in
     Status(status::Options),
     /// Show a machine's parts and links, and the rings and trees that follow them
@@ -64,8 +67,8 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(command: Command) -> Result<()> {
-    // `info` is how a bad setting is found, and `run` leaves the log to its program.
-    if !matches!(command, Command::Info(_) | Command::Run(_)) {
+    // `info` is how a bad setting is found, and `run` and `prof` leave the log to their program.
+    if !matches!(command, Command::Info(_) | Command::Run(_) | Command::Prof(_)) {
         Settings::from_env()?.install_logger()?;
     }
     let out = &mut io::stdout();
@@ -78,6 +81,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Tune(options) => tune::run(&options, out),
         Command::Simulate(options) => predict::simulate::run(&options, out),
         Command::Run(options) => run::run(&options),
+        Command::Prof(options) => prof::run(&options, out),
         Command::Status(options) => status::run(&options, out),
         Command::Topo(options) => topo::run(&options, out),
         Command::Worker => harness::worker::run(),

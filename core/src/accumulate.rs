@@ -3,6 +3,7 @@
 use crate::call::invalid;
 use crate::communicator::State;
 use crate::device::{Device, Executor, Row, Task};
+use crate::profile::{Api, Stopwatch};
 use crate::schedule::Binding;
 use crate::{Call, Collective, Communicator, Result, algorithms};
 
@@ -25,6 +26,7 @@ impl<D: Device> Communicator<D> {
     /// # Safety
     /// As for [`submit`](Self::submit).
     pub unsafe fn accumulate(&self, call: &Call, stream: usize) -> Result<()> {
+        let stopwatch = Stopwatch::start(&self.profiler.log);
         self.validate_accumulation(call)?;
         let State { executor, planner } = &mut *self.state.lock();
         let program = match planner.accumulation {
@@ -36,6 +38,8 @@ impl<D: Device> Communicator<D> {
         let task = Task { program, staged, direct: None, ..all_reduce };
         let Some(work) = self.work(&task, call, stream)? else { return Ok(()) };
         // SAFETY: passed on from the caller.
-        unsafe { D::Executor::launch(&mut [Row { executor, works: &[work] }]) }.map_err(|error| self.explain(error))
+        unsafe { D::Executor::launch(&mut [Row { executor, works: &[work] }]) }.map_err(|error| self.explain(error))?;
+        stopwatch.inspect(|it| it.stop_as(Api::Accumulate.into(), task.bytes, 0));
+        Ok(())
     }
 }

@@ -25,6 +25,8 @@ pub enum Request {
     Inbox,
     /// Likewise, once the asker's is mapped: it may write there and leave before this rank first looks.
     SwapInboxes(Export),
+    /// Answered with the profiler's clock, as the address.
+    Clock,
 }
 
 pub type Answer = std::result::Result<Export, String>;
@@ -81,6 +83,7 @@ impl<D: Device, C: Control> Agent<D, C> {
                 Ok(Export::default())
             }
             Request::Inbox => self.inboxes.lock().own(),
+            Request::Clock => Ok(Export { address: crate::profile::now(), ..Export::default() }),
             Request::SwapInboxes(theirs) => {
                 let mut inboxes = self.inboxes.lock();
                 inboxes.adopt(&self.device, peer, Export { file, ..theirs })?;

@@ -49,6 +49,12 @@ impl Collective {
         matches!(self, Self::Send | Self::Recv)
     }
 
+    /// Whether no rank can finish it before all have begun it.
+    #[inline]
+    pub const fn needs_all(self) -> bool {
+        matches!(self, Self::AllReduce | Self::AllGather | Self::ReduceScatter | Self::AllToAll | Self::Barrier)
+    }
+
     /// Whether a buffer has a block for each rank, which chunks divide exactly. Otherwise there is one block, which a
     /// schedule cuts as it likes.
     #[inline]

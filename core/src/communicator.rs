@@ -7,6 +7,7 @@ use crate::call_lock::CallLock;
 use crate::device::{Control, Device, Executor, Located, Row, Task, Work};
 use crate::network::Network;
 use crate::planner::{self, Planner};
+use crate::profile::{self, Api, Profiler, Stopwatch};
 use crate::recovery::Recovery;
 use crate::registry::Registry;
 use crate::watch::Watch;
@@ -32,6 +33,13 @@ pub struct Communicator<D: Device> {
     name: u128,
     rank: usize,
     ranks: usize,
+    pub(crate) profiler: Profiler,
+}
+
+impl<D: Device> Drop for Communicator<D> {
+    fn drop(&mut self) {
+        self.profiler.begin_to_end();
+    }
 }
 
 impl<D: Device> Communicator<D> {
@@ -42,6 +50,10 @@ impl<D: Device> Communicator<D> {
 
     /// While it waits for the other ranks, it asks now and then whether to give up.
     pub fn join(device: D, seat: Seat, config: &Config, give_up: &dyn Fn() -> bool) -> Result<Self> {
+        profile::timed(Api::Init, || Self::set_up(device, seat, config, give_up))
+    }
+
+    fn set_up(device: D, seat: Seat, config: &Config, give_up: &dyn Fn() -> bool) -> Result<Self> {
         let (peers, Seat { id, rank, ranks }) = (Arc::new(setup::meet(&device, seat, config, give_up)?), seat);
         let (executor, model) = setup::connect(&device, &peers, give_up)?;
         let tuning = model.system().tuning;
@@ -55,6 +67,7 @@ impl<D: Device> Communicator<D> {
         let planner = Planner::new(rank, model);
         Ok(Self {
             watch: Watch::start(peers.clone(), executor.control())?,
+            profiler: Profiler::start(&peers),
             control: executor.control(),
             state: CallLock::new(State { executor, planner }),
             registry: Arc::new(Registry::new(peers, tuning.reaches_buffers)),
@@ -115,13 +128,14 @@ impl<D: Device> Communicator<D> {
         if address == 0 || bytes == 0 || address.checked_add(bytes).is_none() {
             return Err(Error::InvalidArgument(format!("cannot register {bytes} bytes at {address:#x}")));
         }
-        self.registry.register(&self.device, &*self.control, address, bytes)
+        profile::timed(Api::Register, || self.registry.register(&self.device, &*self.control, address, bytes))
     }
 
     /// All ranks call it. Those of one `colour` get a seat each in a new communicator, ordered by `key` and then by
     /// their rank in this one.
     pub fn split(&self, colour: Option<u32>, key: i64, give_up: &dyn Fn() -> bool) -> Result<Option<Seat>> {
-        self.in_council(give_up, |mesh, give_up| self.agree_on_split(mesh, colour, key, give_up))
+        let agree = || self.in_council(give_up, |mesh, give_up| self.agree_on_split(mesh, colour, key, give_up));
+        profile::timed(Api::Split, agree)
     }
 
     fn agree_on_split(
@@ -203,20 +217,27 @@ impl<D: Device> Communicator<D> {
     /// The buffers must stay valid, and otherwise untouched, until the call is done. `stream` must be live.
     #[inline(always)]
     pub unsafe fn submit(&self, call: &Call, stream: usize) -> Result<()> {
+        let stopwatch = Stopwatch::start(&self.profiler.log);
         // SAFETY: passed on from the caller.
-        unsafe { self.plan_and_launch(call, stream) }.map_err(|error| self.explain(error))
+        unsafe { self.plan_and_launch(call, stream, stopwatch) }.map_err(|error| {
+            stopwatch.inspect(|it| it.fail(call.shape.collective as u8));
+            self.explain(error)
+        })
     }
 
     #[inline(always)]
-    unsafe fn plan_and_launch(&self, call: &Call, stream: usize) -> Result<()> {
+    unsafe fn plan_and_launch(&self, call: &Call, stream: usize, stopwatch: Option<Stopwatch<'_>>) -> Result<()> {
         if self.is_with_self(call) {
             return Err(unmatched_with_self());
         }
         let State { executor, planner } = &mut *self.state.lock();
         let task = planner.task(call, executor)?;
-        let Some(work) = self.work(task, call, stream)? else { return Ok(()) };
-        // SAFETY: passed on from the caller.
-        unsafe { D::Executor::launch(&mut [Row { executor, works: &[work] }]) }
+        if let Some(work) = self.work(task, call, stream)? {
+            // SAFETY: passed on from the caller.
+            unsafe { D::Executor::launch(&mut [Row { executor, works: &[work] }]) }?;
+        }
+        stopwatch.inspect(|it| it.stop(task));
+        Ok(())
     }
 
     #[inline(always)]

@@ -2,6 +2,7 @@ use smallvec::SmallVec;
 
 use crate::communicator::{State, unmatched_with_self};
 use crate::device::{Device, Executor, Row};
+use crate::profile::{Api, Stopwatch};
 use crate::{Call, Collective, Communicator, Result};
 
 /// Groups of up to this many calls allocate nothing.
@@ -25,8 +26,10 @@ pub unsafe fn submit_group<'a, D: Device>(submissions: impl IntoIterator<Item = 
     sorted.extend(submissions.into_iter().enumerate());
     // One order for all threads and processes: neither the locks nor the launches can then wait in a circle.
     sorted.sort_unstable_by_key(|(position, submission)| (submission.communicator.key(), *position));
+    let stopwatch = sorted.first().and_then(|(_, first)| Stopwatch::start(&first.communicator.profiler.log));
     // SAFETY: passed on from the caller.
-    unsafe { submit_sorted(&sorted) }.map_err(|error| {
+    unsafe { submit_sorted(&sorted, stopwatch) }.map_err(|error| {
+        stopwatch.inspect(|it| it.fail(Api::Group.into()));
         let mut communicators = sorted.iter().map(|(_, submission)| submission.communicator);
         let Some(stopped) = communicators.find(|communicator| communicator.has_stopped()) else { return error };
         stopped.explain(error)
@@ -34,7 +37,10 @@ pub unsafe fn submit_group<'a, D: Device>(submissions: impl IntoIterator<Item = 
 }
 
 #[inline(always)]
-unsafe fn submit_sorted<D: Device>(sorted: &[(usize, Submission<'_, D>)]) -> Result<()> {
+unsafe fn submit_sorted<D: Device>(
+    sorted: &[(usize, Submission<'_, D>)],
+    stopwatch: Option<Stopwatch<'_>>,
+) -> Result<()> {
     let mut planned = Few::new();
     let mut locked = Few::new();
     for submissions in sorted.chunk_by(|(_, a), (_, b)| std::ptr::eq(a.communicator, b.communicator)) {
@@ -60,8 +66,17 @@ unsafe fn submit_sorted<D: Device>(sorted: &[(usize, Submission<'_, D>)]) -> Res
     let busy = locked.iter_mut().filter(|(.., own)| !own.is_empty());
     let mut rows = Few::new();
     rows.extend(busy.map(|(_, state, own)| Row { executor: &mut state.executor, works: &works[own.clone()] }));
-    // SAFETY: passed on from the caller.
-    if rows.is_empty() { Ok(()) } else { unsafe { D::Executor::launch(&mut rows) } }
+    if !rows.is_empty() {
+        // SAFETY: passed on from the caller.
+        unsafe { D::Executor::launch(&mut rows) }?;
+    }
+    if let Some(stopwatch) = stopwatch {
+        match &planned[..] {
+            [(only, ..)] => stopwatch.stop(only),
+            all => stopwatch.stop_as(Api::Group.into(), all.iter().map(|(task, ..)| task.bytes).sum(), 0),
+        }
+    }
+    Ok(())
 }
 
 /// A rank's send to itself takes the output of its receive, and becomes a copy. The receive stays, empty, if its

@@ -29,6 +29,7 @@ pub mod network;
 mod peers;
 mod planner;
 mod primitives;
+pub mod profile;
 mod recovery;
 mod registry;
 pub mod schedule;

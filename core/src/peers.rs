@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use crate::agent::{Answer, Inboxes, Request};
 use crate::device::{Device, Export, Mapping};
+use crate::profile::RankLog;
 use crate::{Error, Fault, FaultKind, Result, Roster, Team};
 
 /// In a larger communicator, transfers with all peers would take too many descriptors if each had several sockets.
@@ -17,6 +18,8 @@ const MOST_RANKS_WITH_STRIPED_TRANSFERS: usize = 64;
 /// Dropping it tells the peers that this rank has left.
 pub struct Peers {
     pub team: Team,
+    /// `None` unless the process is being profiled.
+    pub profile: Option<Arc<RankLog>>,
     pub(crate) mesh: Mesh,
     pub(crate) inboxes: Arc<Mutex<Inboxes>>,
     /// With each rank's card. `None` in a communicator of one island.

@@ -144,7 +144,8 @@ pub enum Buffer {
 }
 
 /// Which primitive made a step.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum Form {
     /// Does nothing, unless it scales, where source and destination are the same memory.
     Copy,

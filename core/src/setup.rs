@@ -67,7 +67,7 @@ pub fn meet(device: &impl Device, seat: Seat, config: &Config, give_up: &dyn Fn(
     team.islands = machines::place(&team, machine, &mesh, give_up)?;
     machines::dump(&team);
     let transport = if team.islands.is_one() { None } else { Some(find_transports(&mesh, &team, give_up)?) };
-    Ok(Peers { team, mesh, inboxes: Arc::default(), transport })
+    Ok(Peers { profile: crate::profile::rank_log(&team), team, mesh, inboxes: Arc::default(), transport })
 }
 
 fn find_transports(

@@ -279,6 +279,26 @@ impl Mesh {
         }
     }
 
+    /// As [`request`](Self::request), without a file. Reads `clock` just before the request leaves, once the line is
+    /// open, and again when the answer has come.
+    pub fn timed_request(
+        &self,
+        peer: usize,
+        body: &[u8],
+        limit: Duration,
+        give_up: &dyn Fn() -> bool,
+        clock: fn() -> u64,
+    ) -> Result<(Vec<u8>, [u64; 2])> {
+        let (seat, patience) = (&self.shared().seat, Patience::new(limit, give_up));
+        let explain = |miss: Miss| miss.into_error(seat.rank, peer);
+        let mut line = seat.call(peer, &self.row(peer)?.contact, patience).map_err(explain)?;
+        let (before, reply, after) = (clock(), line.ask(&encode(&Opening::Request(body)), None, patience), clock());
+        match decode::<Reply<'_>>(&reply.map_err(explain)?)? {
+            Ok(answer) => Ok((answer.to_vec(), [before, after])),
+            Err(cause) => Err(Error::Failed { rank: peer, cause: cause.into() }),
+        }
+    }
+
     /// The one TCP connection with this `tag` between this rank and `peer`. Each end asks at most once, and neither
     /// waits for the other to ask.
     pub fn socket(&self, peer: usize, tag: u32) -> Result<Socket> {

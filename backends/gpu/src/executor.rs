@@ -17,6 +17,7 @@ use crate::layout::{self, Layout};
 use crate::memory::{Allocation, Pinned};
 use crate::packing::Packer;
 use crate::pool::Pool;
+use crate::profile::Profiler;
 use crate::program::{Code, Context, Program};
 use crate::retire::{self, Entanglement, Retiring};
 use crate::{Gpu, lease, program};
@@ -27,6 +28,7 @@ const SPARE_PROGRAM_BYTES: usize = 256 << 10;
 pub struct GpuExecutor {
     /// First, so that it waits for the kernels before their memory goes.
     pub(crate) order: Order,
+    profiler: Option<Profiler>,
     /// `None` with one island.
     pub(crate) far: Option<FarLinks>,
     /// After the far links, which are in it.
@@ -92,6 +94,11 @@ impl GpuExecutor {
         let executor = Self {
             memory,
             order: Order::new(gpu)?,
+            profiler: peers
+                .profile
+                .clone()
+                .map(|log| Profiler::start(gpu, log, team.config().first_count))
+                .transpose()?,
             far,
             pool,
             gpu,
@@ -240,7 +247,7 @@ impl Executor for GpuExecutor {
         for (peer, export) in inboxes {
             addresses[self.team.islands.position(peer)] = self.map_inbox(peer, export)?;
         }
-        self.control.describe_team(addresses, [0; 2])?;
+        self.control.describe_team(addresses, self.profiler.as_ref().map_or([0; 2], |it| it.logs))?;
         let word = |inbox: Address| if inbox == 0 { 0 } else { inbox + 8 * position as u64 };
         let (probe, loaded) = (Probe { addresses: addresses.map(word), value: probe, clock: 0 }, self.gpu.loaded()?);
         // SAFETY: each address is a word of an inbox that has just been mapped.

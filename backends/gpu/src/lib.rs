@@ -15,6 +15,7 @@ mod lease;
 mod memory;
 mod packing;
 mod pool;
+mod profile;
 mod program;
 mod proxy;
 mod retire;

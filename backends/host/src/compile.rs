@@ -1,11 +1,13 @@
 //! From a schedule's lane to its instructions.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use anyccl_core::schedule::{self, Buffer, Chunk, Lane, Operand, Schedule, Step};
 
 use crate::channel::Route;
 use crate::program::{FarFold, Fold, Instruction, Lending, Memory, Own, Place, Turn};
+use crate::step_timer::StepTimer;
 
 pub struct Compiler<'a> {
     pub tile_bytes: usize,
@@ -13,6 +15,7 @@ pub struct Compiler<'a> {
     pub routes: &'a HashMap<usize, Route>,
     /// Of the input.
     pub lending: Lending,
+    pub timer: Option<Arc<StepTimer>>,
 }
 
 /// A rank that writes to neither buffer has one address for both, without being in place.
@@ -102,7 +105,7 @@ impl Compiler<'_> {
     }
 
     fn step(&self, step: &Step, mut offers: Vec<usize>) -> Vec<Instruction> {
-        let mut instructions = Vec::new();
+        let mut instructions = Vec::from_iter(self.timer.clone().map(Instruction::Enter));
         let mut push = |instruction, senders: &[(usize, usize)]| {
             let in_the_way = offers.extract_if(.., |peer| senders.iter().any(|(sender, _)| sender == peer));
             instructions.extend(in_the_way.filter_map(|peer| self.near(peer)).map(Instruction::SkipOffer));
@@ -126,6 +129,8 @@ impl Compiler<'_> {
             push(self.fold(fold, step.scales(), &all, [&used_up, &complete]), &incoming(std::slice::from_ref(fold)));
         }
         step.signals().iter().for_each(|peer| push(Instruction::Signal(self.routes[peer]), &[]));
+        let extent = step.folds().first().map(|fold| fold.extent);
+        instructions.extend(self.timer.clone().map(|timer| Instruction::Leave(timer, step.form(), extent)));
         instructions
     }
 

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use anyccl_core::device::{self, Row, Work};
+use anyccl_core::device::{self, Row, Task, Work};
+use anyccl_core::profile::Stopwatch;
 use anyccl_core::{Fault, FaultKind, Result};
 use smallvec::SmallVec;
 
@@ -19,15 +20,18 @@ use crate::wait::Backoff;
 #[inline(always)]
 pub unsafe fn one(executor: &mut HostExecutor, work: &Work<'_>) -> Result<()> {
     let HostExecutor { bench, setting } = executor;
+    let stopwatch = Stopwatch::start(&setting.peers.profile);
     // SAFETY: passed on from the caller.
     unsafe {
         let mut run = Run::new(work, setting, bench);
         match run.hurry(setting, bench, if setting.crowded { 0 } else { Backoff::SPINS }) {
-            Ok(()) => Ok(()),
+            Ok(()) => {}
             // A fault shows again.
-            Err(_) => carry_on(setting, bench, run),
+            Err(_) => carry_on(setting, bench, run)?,
         }
     }
+    stopwatch.inspect(|it| it.stop_on_device(work.task));
+    Ok(())
 }
 
 #[inline(never)]
@@ -50,7 +54,8 @@ pub unsafe fn many(rows: &mut [Row<'_, HostExecutor>]) -> Result<()> {
         for works in by_track().filter(|works| !is_copy(works)).chain(by_track().filter(is_copy)) {
             // SAFETY: passed on from the caller.
             let run = unsafe { Run::new(&works[0], setting, bench) };
-            tracks.push(Track::new(ranks.len(), run, &works[1..]));
+            let timed = Stopwatch::start(&setting.peers.profile).map(|it| (it, works[0].task));
+            tracks.push(Track { timed, ..Track::new(ranks.len(), run, &works[1..]) });
         }
         ranks.push(Rank::new(setting, bench));
     }
@@ -69,7 +74,9 @@ pub unsafe fn turn(executor: &mut HostExecutor, work: &Work<'_>, transfer: &mut 
         // SAFETY: a transfer has no scalar.
         None => unsafe { Run::new(work, setting, bench) },
     };
-    let mut track = Track { is_done: transfer.is_handed_over, ..Track::new(0, run, &[]) };
+    let stopwatch = Stopwatch::start(&setting.peers.profile).map(|it| it.or_since(&mut transfer.began));
+    let timed = stopwatch.map(|it| (it, work.task));
+    let mut track = Track { is_done: transfer.is_handed_over, timed, ..Track::new(0, run, &[]) };
     let mut rank = Rank::new(setting, bench);
     (rank.departed, rank.forsaken_since) = (setting.head().departed(), transfer.forsaken_since);
     rank.begin_turn();
@@ -84,7 +91,10 @@ pub unsafe fn turn(executor: &mut HostExecutor, work: &Work<'_>, transfer: &mut 
     transfer.forsaken_since = rank.forsaken_since.filter(|_| !progressed);
     match rank.fault {
         Some(fault) => Err(fault.to_error(setting.peers.team.rank)),
-        None if is_done => Ok(Turn::Done),
+        None if is_done => {
+            stopwatch.inspect(|it| it.stop(work.task));
+            Ok(Turn::Done)
+        }
         None => Ok(if progressed { Turn::Moved } else { Turn::Stuck }),
     }
 }
@@ -109,6 +119,8 @@ struct Track<'a> {
     is_done: bool,
     /// The positions in the island that it waited for in the last turn.
     awaited: u64,
+    /// Its current work, if that is for the track to time.
+    timed: Option<(Stopwatch<'a>, &'a Task)>,
 }
 
 /// Returns when each track has finished, and all that it sent is on its way, or its rank has failed.
@@ -167,7 +179,7 @@ fn rest(ranks: &mut [Rank<'_>], tracks: &[Track<'_>], backoff: &mut Backoff) {
 
 impl<'a> Track<'a> {
     fn new(rank: usize, run: Run<'a>, later: &'a [Work<'a>]) -> Self {
-        Self { rank, run, later, is_done: false, awaited: 0 }
+        Self { rank, run, later, is_done: false, awaited: 0, timed: None }
     }
 
     /// The peers that it waited for in the last turn. One that is done may still wait for a pipe to take its data.
@@ -193,9 +205,14 @@ impl<'a> Track<'a> {
         while rank.fault.is_none() {
             let before = self.run.progress;
             // SAFETY: passed on from the caller.
-            match (unsafe { self.run.advance(rank.setting, rank.bench) }, self.later.split_first()) {
+            let outcome = unsafe { self.run.advance(rank.setting, rank.bench) };
+            if let (Ok(()), Some((stopwatch, task))) = (outcome, self.timed) {
+                stopwatch.stop_on_device(task);
+                self.timed = Stopwatch::start(&rank.setting.peers.profile).zip(self.later.first().map(|it| it.task));
+            }
+            match (outcome, self.later.split_first()) {
                 (Ok(()), Some((work, later))) => {
-                    // SAFETY: likewise.
+                    // SAFETY: passed on from the caller.
                     (self.run, self.later) = (unsafe { Run::new(work, rank.setting, rank.bench) }, later);
                     progressed = true;
                 }

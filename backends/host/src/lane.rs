@@ -91,6 +91,10 @@ impl Job {
                     channel.links[link].consume();
                 }
                 Instruction::Signal(Route::Near(link)) => self.signal(&mut channel.links[link], [0; 2])?,
+                Instruction::Enter(ref timer) => timer.enter(),
+                Instruction::Leave(ref timer, form, extent) => {
+                    timer.leave(form, extent.map_or(0, |chunk| self.length(chunk, tile_start)))
+                }
                 Instruction::Lag { tiles, instructions } => {
                     position.tile_start = position.turn_start.wrapping_sub(tiles * self.tile_bytes);
                     if position.tile_start >= self.chunk_bytes.max(1) {

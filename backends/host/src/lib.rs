@@ -19,6 +19,7 @@ mod link_tests;
 mod program;
 mod reduce;
 mod run;
+mod step_timer;
 mod stream;
 mod sync;
 mod transfer;

@@ -2,14 +2,16 @@
 //! that the first can proceed while the last still waits.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use anyccl_core::schedule::{Plan, Schedule};
+use anyccl_core::schedule::{Form, Plan, Schedule};
 use anyccl_core::{Error, Protocol, Result};
 
 use crate::channel::{Channel, Route};
 use crate::compile::{self, Compiler};
 use crate::executor::Setting;
 use crate::link::INLINE_BYTES;
+use crate::step_timer::StepTimer;
 
 /// Links are named by their index on the lane's channel.
 #[repr(u8)]
@@ -26,6 +28,9 @@ pub enum Instruction {
     Signal(Route),
     /// Waits until a far link is done with the input.
     Reclaim(usize),
+    /// Round each step, for a trace. One that folds has the length of this chunk.
+    Enter(Arc<StepTimer>),
+    Leave(Arc<StepTimer>, Form, Option<usize>),
     /// The next `instructions` work on the tile that is `tiles` before the turn's, or are skipped.
     Lag {
         tiles: usize,
@@ -163,7 +168,8 @@ impl Routine {
                 // With room to align it.
                 channel.scratch.resize(setting.scratch_bytes + 64, 0);
             }
-            lanes.push(Compiler { tile_bytes, routes: &routes, lending }.lane(lane, declined));
+            let timer = StepTimer::new(&setting.peers.profile, lanes.len());
+            lanes.push(Compiler { tile_bytes, routes: &routes, lending, timer }.lane(lane, declined));
         }
         let inline_below = match schedule.protocol {
             // A message's last part may be empty although its first is not. And a far fold uses slots only.

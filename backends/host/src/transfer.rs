@@ -23,11 +23,13 @@ pub struct Transfer {
     /// Whether all that is left is for a pipe to take what was sent.
     pub(crate) is_handed_over: bool,
     pub(crate) forsaken_since: Option<Instant>,
+    /// For the profiler.
+    pub(crate) began: Option<u64>,
 }
 
 impl Transfer {
     pub fn new(call: Call) -> Self {
-        Self { call, progress: None, is_handed_over: false, forsaken_since: None }
+        Self { call, progress: None, is_handed_over: false, forsaken_since: None, began: None }
     }
 }
 

@@ -112,12 +112,7 @@ impl Report {
 
 /// How many bytes cross a rank's link for each byte of a call, as nccl-tests counts them.
 fn bus_factor(collective: Collective, ranks: usize) -> f64 {
-    let of_others = (ranks - 1) as f64 / ranks as f64;
-    match collective {
-        Collective::AllReduce => 2.0 * of_others,
-        Collective::Broadcast | Collective::Reduce | Collective::SendRecv => 1.0,
-        _ => of_others,
-    }
+    anyccl_profile::bus_factor(&collective.to_string(), ranks)
 }
 
 impl fmt::Display for Row {

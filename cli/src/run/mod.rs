@@ -12,6 +12,8 @@ use crate::names::rank_count;
 
 mod ranks;
 
+pub use ranks::ends_with_this_process;
+
 const LIBRARIES: [&str; 2] = ["libnccl.so.2", "librccl.so.1"];
 
 #[derive(clap::Args)]

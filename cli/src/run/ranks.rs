@@ -34,14 +34,17 @@ pub fn run(commands: Vec<Command>) -> Result<i32> {
 
 fn start(mut command: Command, place: &Launched) -> Result<Pid> {
     command.envs(place.variables()).stdin(if place.rank == 0 { Stdio::inherit() } else { Stdio::null() });
+    Ok(Pid::from_child(&ends_with_this_process(&mut command).spawn()?))
+}
+
+pub fn ends_with_this_process(command: &mut Command) -> &mut Command {
     let launcher = process::getpid();
     let end_with_launcher = move || {
         process::set_parent_process_death_signal(Some(Signal::KILL))?;
         if process::getppid() == Some(launcher) { Ok(()) } else { Err(Errno::SRCH.into()) }
     };
     // SAFETY: it makes two system calls, and neither allocates nor locks.
-    unsafe { command.pre_exec(end_with_launcher) };
-    Ok(Pid::from_child(&command.spawn()?))
+    unsafe { command.pre_exec(end_with_launcher) }
 }
 
 impl Running {

@@ -16,6 +16,7 @@ pub use sources::{Given, Origin, Sources};
 use strum::{Display, VariantArray};
 pub use table::{Setting, TABLE};
 
+use crate::profile::Profiling;
 use crate::{Config, Result};
 
 /// The value of every setting.
@@ -28,6 +29,7 @@ pub struct Settings {
     pub blocking: Option<bool>,
     pub verbosity: Verbosity,
     pub log_file: Option<PathBuf>,
+    pub profiling: Profiling,
     pub user_conf_file: Option<PathBuf>,
     pub system_conf_file: Option<PathBuf>,
 }

@@ -81,6 +81,9 @@ pub static TABLE: &[Setting] = table! {
         "NCCL_DEBUG" => verbosity, "WARN", "What the C library and the command log.";
         LOG_FILE => log_file, "standard error",
             "The file that they append the log to. `%h` is the host's name and `%p` the process id.";
+        "ANYCCL_PROFILE" => profiling.folder, "none", "The folder in which each process records its profile.";
+        "ANYCCL_PROFILE_EVENTS" => profiling.events, "0", "How many events of a timeline each process keeps there.";
+        "ANYCCL_PROFILE_SUMMARY" => profiling.summary, "1", "Whether the last process to exit prints the summary.";
         USER_CONF_FILE => user_conf_file, "~/.nccl.conf", "The user's conf file. Only the environment can set it.";
         SYSTEM_CONF_FILE => system_conf_file, DEFAULT_SYSTEM_CONF_FILE, "The machine's conf file. Likewise.";
         "NCCL_SOCKET_IFNAME" => config.network.interfaces, "any", "The network interfaces to use.";

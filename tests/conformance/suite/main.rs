@@ -32,6 +32,7 @@ mod mixed;
 mod mutants;
 mod numerics;
 mod plans;
+mod profiler;
 mod random;
 mod recovery;
 mod registration;
