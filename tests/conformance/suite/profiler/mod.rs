@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{env, fs, thread};
 
 use anyccl::raw::{Call, Collective, Shape};
-use anyccl::{Algorithm, Communicator, DataType, Group, Operation, Stream};
+use anyccl::{Communicator, DataType, Group, Operation, Stream};
 use anyhow::Result;
 use output::{amount, cell, of, slices, table};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getpid, kill_process, setrlimit};
@@ -67,17 +67,15 @@ fn sums_of_1000_bytes(rank: &Communicator, calls: usize, lateness: Duration) -> 
 fn assert_one_clock(slices: &[output::Slice], ranks: u64, tolerance: Duration) {
     let last_sum = |category, rank| *of(slices, category, "all_reduce", rank).last().unwrap();
     let (late, tolerance) = (last_sum("api", ranks - 1), tolerance.as_nanos() as i64);
-    for early in (0..ranks - 1).flat_map(|rank| [last_sum("api", rank), last_sum("device", rank)]) {
+    for early in (0..ranks - 1).map(|rank| last_sum("device", rank)) {
         assert!(early.start < late.start && late.start < early.end + tolerance, "{early:?} against {late:?}");
     }
+    assert!(late.start < last_sum("device", ranks - 1).start + tolerance);
 }
 
 fn the_late_rank_is_named_and_all_are_on_one_clock(platform: Platform) -> Result<()> {
     if is_the_program() {
-        let mut config = loopback();
-        config.algorithms = Algorithm::Ring.into();
-        let launched = anyccl::launcher::Launched::from_env(&config)?;
-        let rank = launched.join(launched.device(platform.backend)?, &config)?;
+        let rank = Communicator::from_env()?;
         let (sent, mut received) = (filled(&rank, 1, 16)?, filled(&rank, 0, 16)?);
         let (to, from) = ((rank.rank() + 1) % 3, (rank.rank() + 2) % 3);
         Group::from_iter([(&rank, Operation::send(&sent, to)), (&rank, Operation::recv(&mut received, from))]).run()?;
@@ -87,7 +85,7 @@ fn the_late_rank_is_named_and_all_are_on_one_clock(platform: Platform) -> Result
         return sums_of_1000_bytes(&rank, 4, LATENESS * if platform.is_cpu() { 2 } else { 4 });
     }
     let folder = TempDir::new()?;
-    let summary = &summary_of(&mut job("prof --trace trace.json --", 3, platform, &folder))?;
+    let summary = &summary_of(job("prof --trace trace.json --", 3, platform, &folder).env("NCCL_ALGO", "ring"))?;
     assert!(summary.contains("API calls | 1 Hostnames | 3 Processes | 3 Threads\n"), "{summary}");
     let calls = ["all_reduce", "group", "init", "split", "destroy"].map(|name| cell(summary, "API", name, "Calls"));
     assert_eq!(calls, ["12", "3", "6", "3", "6"]);
