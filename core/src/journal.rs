@@ -157,8 +157,7 @@ impl Entry {
 
     /// Whether no rank can finish it before all have begun it.
     pub fn needs_all(self) -> bool {
-        use Collective::*;
-        matches!(self.collective(), Some(AllReduce | AllGather | ReduceScatter | AllToAll | Barrier))
+        self.collective().is_some_and(Collective::needs_all)
     }
 
     /// Whether a rank that has begun this call has begun the one of that number on the same track. Numbers wrap.
