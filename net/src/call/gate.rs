@@ -79,13 +79,22 @@ pub struct Shortage {
     retry: Instant,
 }
 
-#[derive(Default)]
 pub struct Gate {
     /// The oldest first.
     callers: Vec<Caller>,
     pub shortage: Option<Shortage>,
     /// A descriptor to give up for that.
     spare: Option<OwnedFd>,
+}
+
+fn spare_descriptor() -> Option<OwnedFd> {
+    eventfd(0, EventfdFlags::CLOEXEC).ok()
+}
+
+impl Default for Gate {
+    fn default() -> Self {
+        Self { callers: Vec::new(), shortage: None, spare: spare_descriptor() }
+    }
 }
 
 impl Gate {
@@ -139,7 +148,7 @@ impl Gate {
             }
         }
         if self.spare.is_none() {
-            self.spare = eventfd(0, EventfdFlags::CLOEXEC).ok();
+            self.spare = spare_descriptor();
         }
         calls
     }
