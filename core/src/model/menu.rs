@@ -12,6 +12,7 @@ const MARGIN: f64 = 1.02;
 
 /// What a rank's connections to other islands should fit in. A way that needs more counts as twice as slow.
 const PIPE_BUDGET: usize = 32 << 20;
+const MOST_PIPES: usize = 32;
 
 /// The share of a call's time that programs without registered buffers may lose for the sake of those with them.
 const BEARABLE_REFUSAL: f64 = 0.08;
@@ -61,7 +62,9 @@ impl Quote {
     fn weighed(&self) -> f64 {
         match self.tile_bytes {
             Some(0) => f64::INFINITY,
-            _ => self.staged.in_burst * if self.pipe_bytes > PIPE_BUDGET { 2.0 } else { 1.0 },
+            _ => {
+                self.staged.in_burst * if self.pipe_bytes > PIPE_BUDGET || self.pipes > MOST_PIPES { 2.0 } else { 1.0 }
+            }
         }
     }
 }
