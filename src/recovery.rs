@@ -1,7 +1,11 @@
 //! Carrying on after a loss. `docs/recovery.md` describes it.
 
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
 use crate::communicator::with_core;
-use crate::{Communicator, Config, Result, Seat, UniqueId};
+use crate::{Communicator, Config, Error, Result, Seat, UniqueId};
 
 /// What a shrink has made.
 #[derive(Debug)]
@@ -15,7 +19,7 @@ pub struct Shrunk {
 
 impl Communicator {
     /// Ends this rank's calls, from any thread, and waits until they have let go of their buffers. Later ones fail
-    /// with [`Error::Revoked`](crate::Error::Revoked). It can still be shrunk, and if all ranks revoke it, split and
+    /// with [`Error::Revoked`]. It can still be shrunk, and if all ranks revoke it, split and
     /// grown. Peers get an error as soon as they need this rank.
     pub fn revoke(&self) {
         self.begin_revoking();
@@ -40,13 +44,13 @@ impl Communicator {
     /// on who is lost: any rank that has ended, has dropped this communicator or is silent, even during this call.
     ///
     /// All that succeed have the same communicator. A rank that the others have gone on without gets
-    /// [`Error::Excluded`](crate::Error::Excluded), as does a minority that cannot reach the rest.
+    /// [`Error::Excluded`], as does a minority that cannot reach the rest.
     pub fn shrink_to_survivors(&self, config: Option<&Config>) -> Result<Shrunk> {
         self.shrink_unless(None, config, || false)
     }
 
     /// [`shrink`](Self::shrink) or, with no list, [`shrink_to_survivors`](Self::shrink_to_survivors). While it waits
-    /// it asks `give_up` ten times a second, and ends with [`Error::Aborted`](crate::Error::Aborted) if told to.
+    /// it asks `give_up` ten times a second, and ends with [`Error::Aborted`] if told to.
     pub fn shrink_unless(
         &self,
         excluded: Option<&[usize]>,
@@ -57,8 +61,7 @@ impl Communicator {
         if members.is_none() {
             self.begin_revoking();
         }
-        // Its failure is the usual reason to shrink.
-        let _ = self.finish();
+        self.finish_unless(&give_up)?;
         let config = config.unwrap_or(self.config());
         let join = |seat, give_up: &dyn Fn() -> bool| {
             let joined = Self::join(self.device(), seat, config, give_up)?;
@@ -67,6 +70,23 @@ impl Communicator {
         };
         let (communicator, seat, former_ranks) = with_core!(self, core => core.regroup(members, &give_up, join))?;
         Ok(Shrunk { communicator, former_ranks, seat })
+    }
+
+    /// If it is told to give up, it revokes this communicator, since the wait cannot end otherwise.
+    fn finish_unless(&self, give_up: &dyn Fn() -> bool) -> Result<()> {
+        let (unfinished, finished) = mpsc::channel::<()>();
+        thread::scope(|scope| {
+            // Its failure is the usual reason to shrink.
+            let waiter = thread::Builder::new().spawn_scoped(scope, move || drop((self.finish(), unfinished)));
+            waiter.map_err(Error::system("start a thread"))?;
+            while finished.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Timeout) {
+                if give_up() {
+                    self.begin_revoking();
+                    return Err(Error::Aborted);
+                }
+            }
+            Ok(())
+        })
     }
 
     /// The ranks that a [`shrink`](Self::shrink) would keep, or what is wrong with the list.

@@ -17,9 +17,9 @@ use crate::seat::Contact;
 use crate::secret::Secret;
 use crate::{Departure, Mesh, Options, UniqueId};
 
-const PATIENT: Duration = Duration::from_secs(60);
+pub const PATIENT: Duration = Duration::from_secs(60);
 
-fn loopback() -> Options {
+pub fn loopback() -> Options {
     Options { interfaces: "=lo".parse().ok(), secret: Some("a test's secret".into()), ..Options::default() }
 }
 
@@ -161,6 +161,7 @@ fn notes_on_links() {
         Note::Whisper(b"body"),
         Note::Ping,
         Note::Farewell,
+        Note::LeftBehind(vec![0, 2]),
     ];
     let notes = encode_all(notes.into_iter().chain(causes.map(|cause| Note::Broken { round: 1, cause })));
     fuzz_ranks(&notes, 1000, |ranks, bytes| {

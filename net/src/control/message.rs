@@ -64,6 +64,8 @@ pub enum Note<'a> {
     Farewell,
     /// This link ends, but nobody has left.
     Unlink,
+    /// A rank that is leaving has a new communicator without these. It overtakes the news of that departure.
+    LeftBehind(Vec<usize>),
 }
 
 /// All that the speaker knows of one rank.

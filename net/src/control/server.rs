@@ -133,8 +133,18 @@ impl Server {
         }
     }
 
+    fn pass_on_left_behind(&mut self, mut ranks: Vec<usize>) {
+        let mut records = self.shared.desk.records.lock();
+        ranks.retain(|&rank| records.left_behind.insert(rank));
+        if !ranks.is_empty() {
+            say_all(self.links.iter_mut(), &Note::LeftBehind(ranks));
+        }
+    }
+
     fn say_farewell(&mut self) {
         self.is_leaving = true;
+        let left_behind = self.shared.desk.records.lock().not_in_successor.clone();
+        self.pass_on_left_behind(left_behind);
         say_all(self.links.iter_mut(), &Note::Farewell);
         self.board.spread(&mut self.links);
     }
@@ -324,6 +334,7 @@ impl Server {
             (Note::Ping, _) => link.say(&Note::Alive),
             (Note::Alive, _) => {}
             (Note::Farewell, _) => link.ending = Departure::Left,
+            (Note::LeftBehind(all), _) if all.iter().all(|&rank| rank < ranks) => self.pass_on_left_behind(all),
             (Note::Unlink, Role::Entry | Role::Neighbour) => return Ok(false),
             _ => return Err(Error::NONSENSE),
         }

@@ -160,6 +160,11 @@ impl Courier<'_> {
                 records.get(self.topic).agreement.fail(mismatch);
                 Answer::Late
             }
+            Report::Lost { .. } if self.goal == Goal::Survivors && records.left_behind.contains(&self.own) => {
+                let agreement = &mut records.get(self.topic).agreement;
+                agreement.fail(Setback::Excluded);
+                return agreement.lose(peer, true);
+            }
             Report::Lost { is_doubtful } => return records.get(self.topic).agreement.lose(peer, is_doubtful),
             Report::Failed(cause) => {
                 let agreement = &mut records.get(self.topic).agreement;
@@ -191,16 +196,18 @@ impl Courier<'_> {
                     return reply.map_or(Report::Lost { is_doubtful: true }, Report::Replied);
                 }
                 // Whatever objects to the secret or the version has taken over the peer's port.
-                Err(Miss::Gone | Miss::Failed(Error::WrongSecret | Error::Version { .. })) => {
-                    return self.follow_trail(position, patience).unwrap_or(Report::Lost { is_doubtful: false });
-                }
-                // At an address that has never worked, a firewall refuses too, and only the news tells which it is.
-                Err(Miss::Refused(_)) => {
+                Err(
+                    miss @ (Miss::Gone | Miss::Refused(_) | Miss::Failed(Error::WrongSecret | Error::Version { .. })),
+                ) => {
+                    // Only the news tells whether it has gone on without this rank and, at an address that has never
+                    // worked, whether a firewall has refused.
                     let departure = shared.mail.lock().departures.get(&peer).copied();
                     let is_gone = matches!(departure, Some(Departure::Gone | Departure::Died | Departure::Left));
                     match self.follow_trail(position, patience) {
                         Some(report) => return report,
-                        None if is_gone || waited.get() > NEWS_LIMIT => return Report::Lost { is_doubtful: !is_gone },
+                        None if departure > Some(Departure::Withdrew) || waited.get() > NEWS_LIMIT => {
+                            return Report::Lost { is_doubtful: !is_gone && matches!(miss, Miss::Refused(_)) };
+                        }
                         None => {}
                     }
                 }

@@ -1,6 +1,6 @@
 //! Where the control thread finds a rank's agreements, past and present, to answer for them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use parking_lot::{Condvar, Mutex};
 use serde::{Deserialize, Serialize};
@@ -40,6 +40,10 @@ pub struct Records {
     by_topic: HashMap<Topic, Record>,
     /// Those that this rank will never enter, each with the one that it entered instead.
     pub declined: HashMap<Topic, Topic>,
+    /// The ranks that this one's latest new communicator lacks.
+    pub not_in_successor: Vec<usize>,
+    /// The same, of all ranks that have left.
+    pub left_behind: HashSet<usize>,
 }
 
 #[derive(Default)]

@@ -6,6 +6,8 @@
 mod agreement;
 mod courier;
 mod desk;
+#[cfg(test)]
+mod mesh_tests;
 mod message;
 #[cfg(test)]
 mod tests;
@@ -84,6 +86,10 @@ impl Mesh {
                 Err(error) => Err(Setback::Failed(own, Error::Io(error).to_string())),
             }));
             let mut records = desk.records.lock();
+            if let (Ok(Ok(_)), Some(Ok(Proposal { losses, .. }))) = (&outcome, records.get(topic).agreement.result()) {
+                let is_out = |rank: &usize| !members.binary_search(rank).is_ok_and(|at| !losses.ranks.contains(&at));
+                records.not_in_successor = (0..seat.ranks).filter(is_out).collect();
+            }
             records.get(topic).agreement.fail(Setback::GivenUp);
             records.get(topic).is_open = false;
             desk.changed.notify_all();
