@@ -28,6 +28,10 @@ fn run(platform: Platform, file: &Path, flags: &str) -> Result<()> {
     let flags =
         format!("-b 100 -e 200K -f 2000 -n 1 --turns 1 --threads --unbound --backend {} {flags}", platform.backend);
     let mut command = anyccl(&format!("plan run {flags}"));
+    if !platform.is_cpu() {
+        // Enough for 16 ranks.
+        command.envs(platform.virtual_gpu().multiprocessors(8).environment()?);
+    }
     let table = output(command.arg(file).env("NCCL_BUFFSIZE", "65536"))
         .with_context(|| format!("{} {flags}", file.display()))?;
     assert!(table.contains("All results are right") && table.lines().any(|line| line.ends_with(" 0")), "{table}");
