@@ -57,7 +57,6 @@ struct SettingReport {
     origin: Option<String>,
     kind: &'static str,
     default: &'static str,
-    has_effect: bool,
     meaning: &'static str,
 }
 
@@ -67,22 +66,22 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
 
 fn list_settings(options: &Options, out: &mut impl Write) -> Result<()> {
     let sources = Sources::from_env()?;
-    let describe = |setting @ &Setting { name, kind, default, has_effect, meaning, .. }| {
+    let describe = |setting @ &Setting { name, kind, default, meaning, .. }| {
         let given = sources.given(setting).filter(|given| !given.text.is_empty());
         let (value, origin) =
             given.map(|given| (setting.shown(&given.text).to_owned(), given.origin.to_string())).unzip();
-        SettingReport { name, value, origin, kind, default, has_effect, meaning }
+        SettingReport { name, value, origin, kind, default, meaning }
     };
     let reports: Vec<_> = TABLE.iter().map(describe).collect();
     if options.json {
         writeln!(out, "{}", serde_json::to_string(&reports)?)?;
     } else {
-        for SettingReport { name, value, origin, kind, default, has_effect, meaning } in reports {
+        for SettingReport { name, value, origin, kind, default, meaning } in reports {
             match value.zip(origin) {
                 Some((value, origin)) => writeln!(out, "{name}={value} (set in {origin})")?,
                 None => writeln!(out, "{name} is unset (default: {default})")?,
             }
-            writeln!(out, "    {meaning} [{kind}]{}", if has_effect { "" } else { " It has no effect yet." })?;
+            writeln!(out, "    {meaning} [{kind}]")?;
         }
     }
     Ok(sources.settings().map(drop)?)

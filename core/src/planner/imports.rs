@@ -1,5 +1,6 @@
 //! Which imported plan runs a call, if any does, and its program.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -65,11 +66,11 @@ impl Planner {
             let cuts = if shape.collective.has_block_per_rank() { terms.chunks / terms.ranks() } else { 1 };
             let pick = menu.best(system, Model::priced_bytes(shape.block_bytes() / cuts)).pick;
             let key @ (_, variant) = (digest, Variant { protocol: pick.protocol, direct: pick.zero_copy, ..plainest });
-            if !loaded.contains_key(&key) {
+            if let Entry::Vacant(entry) = loaded.entry(key) {
                 log::info!("rank {}: loading the plan {name} with {variant:?}", self.rank);
                 let plans = recipe.plans(variant)?;
                 let plan = fit(&plans[self.rank], far_peers(&plans, system));
-                loaded.insert(key, Loaded::new(executor.load(&plan, false)?, 1, &plan));
+                entry.insert(Loaded::new(executor.load(&plan, false)?, 1, &plan));
             }
             return Ok(Some(Import { digest, pick, loaded: loaded[&key] }));
         }

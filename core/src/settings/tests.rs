@@ -127,8 +127,8 @@ fn a_named_file_must_be_text_of_a_bounded_size() {
 
 #[test]
 fn the_docs_hold_the_table() {
-    let row = |Setting { name, kind, default, meaning, has_effect, .. }: &Setting| {
-        format!("| `{name}` | {kind} | {default} | {} | {meaning} |\n", if *has_effect { "yes" } else { "not yet" })
+    let row = |Setting { name, kind, default, meaning, .. }: &Setting| {
+        format!("| `{name}` | {kind} | {default} | {meaning} |\n")
     };
     let rows: String = TABLE.iter().map(row).collect();
     let docs = fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs/settings.md")).unwrap();

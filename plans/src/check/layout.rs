@@ -54,7 +54,7 @@ impl Layout {
             (rank.input_chunks * most_blocks / blocks.input).max(rank.output_chunks * most_blocks / blocks.output)
         };
         let chunks = program.chunks.or(program.ranks.iter().map(declared).max()).unwrap_or(0);
-        if chunks == 0 || chunks % most_blocks != 0 {
+        if chunks == 0 || !chunks.is_multiple_of(most_blocks) {
             return Err(format!("{chunks} chunks cannot hold a {collective} of {ranks} ranks"));
         }
         let per_block = chunks / most_blocks;
