@@ -192,7 +192,7 @@ int fi_getinfo(uint32_t version, const char* node, const char* service, uint64_t
   const int status = withoutDevices(hints, ask);
   for (fi_info* info = status == 0 && !is("layered") ? *found : nullptr; info != nullptr; info = info->next) {
     // This adapter copies nothing, so it hides the layer that would. The real library reads names in any case.
-    if (char* layer = std::strstr(info->fabric_attr->prov_name, "ofi_rxm")) *layer = 'O';
+    if (char* layer = std::strstr(info->fabric_attr->prov_name, "_rxm")) layer[1] = 'R';
   }
   if (status != 0 || (hints->caps & FI_HMEM) == 0) return status;
   require(hints->domain_attr->mr_mode & FI_MR_HMEM, "device memory must be registered");

@@ -18,6 +18,7 @@ pub enum Suite {
     Clippy,
     Tests,
     Clients,
+    /// Only by name: installs the command from a git URL, and builds a program on the packaged crates.
     Install,
     MachineCode,
     /// Open MPI's and MPICH's mpirun.
@@ -35,7 +36,8 @@ pub enum Suite {
 }
 
 pub fn run(project: &Project, chosen: &[Suite]) -> Result<()> {
-    let is_by_name = |suite: &Suite| matches!(suite, Suite::Wheel | Suite::Rdma | Suite::AllMachineCode);
+    let is_by_name =
+        |suite: &Suite| matches!(suite, Suite::Install | Suite::Wheel | Suite::Rdma | Suite::AllMachineCode);
     let usual = Suite::value_variants().iter().copied().filter(|suite| !is_by_name(suite));
     let suites = if chosen.is_empty() { usual.collect() } else { chosen.to_vec() };
     let timed = |suite| {
@@ -78,7 +80,9 @@ fn run_suite(project: &Project, suite: Suite) -> Result<()> {
         Suite::Tests => {
             let selection = everything(project)?;
             tools::install(project, &[tools::LIBFABRIC, tools::IPROUTE])?;
-            cmd!(shell, "cargo test {selection...} --no-fail-fast").run()?;
+            // Many tests mostly wait.
+            let threads = (2 * std::thread::available_parallelism()?.get()).to_string();
+            cmd!(shell, "cargo test {selection...} --no-fail-fast").env("RUST_TEST_THREADS", threads).run()?;
         }
         Suite::Clients => clients::test(project, &everything(project)?)?,
         Suite::Install => install::test(project)?,
