@@ -12,14 +12,18 @@ const ADVICE: &str = "install clang 22 or the CUDA toolkit, set ANYCCL_CUDA_COMP
                       or name only the architectures that you need as features";
 
 fn main() {
-    compile::build_script(&compile::selected(&ARCHITECTURES.map(|(name, _)| name)), |folder, architecture| {
+    let selected = compile::selected(&ARCHITECTURES.map(|(name, _)| name));
+    compile::build_script(&selected, |folder, architecture| {
         let ptx = format!("{architecture}.ptx");
         let compilers = match compile::setting("ANYCCL_CUDA_COMPILER") {
             Some(chosen) => vec![chosen],
             None => [compile::clangs(), toolkit("nvcc")].concat(),
         };
         folder.compile(compilers.iter().map(|program| compiler(program, architecture)), &ptx, ADVICE)?;
-        Ok(assemble(folder, &ptx, architecture)?.into_iter().chain([ptx]).collect())
+        let cubin = assemble(folder, &ptx, architecture)?;
+        // The oldest PTX serves every device and driver that the cubins miss.
+        let is_needed = cubin.is_none() || architecture == selected[0];
+        Ok(cubin.into_iter().chain(is_needed.then_some(ptx)).collect())
     });
 }
 

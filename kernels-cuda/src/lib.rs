@@ -9,7 +9,9 @@ pub type Image = (&'static str, &'static [u8]);
 
 /// The architectures that this build was compiled for.
 pub fn targets() -> Vec<&'static str> {
-    EMBEDDED.iter().filter_map(|(name, _)| name.strip_suffix(".ptx")).collect()
+    let mut targets: Vec<_> = EMBEDDED.iter().filter_map(|(name, _)| Some(name.split_once('.')?.0)).collect();
+    targets.dedup();
+    targets
 }
 
 /// The images that can run on a compute capability (90 for 9.0), best first.
@@ -46,11 +48,12 @@ mod tests {
     }
 
     #[test]
-    fn every_target_has_terminated_ptx() {
+    fn every_target_can_fall_back_on_terminated_ptx() {
         assert!(!targets().is_empty());
         for target in targets() {
-            let (_, ptx) = EMBEDDED.iter().find(|(name, _)| *name == format!("{target}.ptx")).unwrap();
-            assert!(CStr::from_bytes_with_nul(ptx).unwrap().to_str().unwrap().contains(&format!(".target {target}")));
+            let (name, ptx) = *images_for(target[3..].parse().unwrap()).last().unwrap();
+            let directive = format!(".target {}", name.strip_suffix(".ptx").unwrap());
+            assert!(CStr::from_bytes_with_nul(ptx).unwrap().to_str().unwrap().contains(&directive));
         }
     }
 }
