@@ -146,10 +146,19 @@ int registerMemory(fid* domain, const fi_mr_attr* attributes, uint64_t flags, fi
   return 0;
 }
 
+// This adapter copies nothing, so it spells the name of the layer that would in another way.
+void respell(fi_fabric_attr* attributes, const char* from, const char* to) {
+  char* layer = attributes->prov_name == nullptr ? nullptr : std::strstr(attributes->prov_name, from);
+  if (layer != nullptr && !is("layered")) std::memcpy(layer, to, std::strlen(to));
+}
+void hideLayer(fi_fabric_attr* attributes) { respell(attributes, "ofi_rxm", "ofi_dma"); }
+void showLayer(fi_fabric_attr* attributes) { respell(attributes, "ofi_dma", "ofi_rxm"); }
+
 // Calls `use` with a description that the real library knows.
 template <class Use>
 int withoutDevices(const fi_info* info, Use use) {
   fi_info* plain = REAL(fi_dupinfo)(info);
+  showLayer(plain->fabric_attr);
   plain->caps &= ~FI_HMEM;
   plain->domain_attr->mr_mode &= ~FI_MR_HMEM;
   const int status = use(plain);
@@ -159,7 +168,8 @@ int withoutDevices(const fi_info* info, Use use) {
 
 int openEndpoint(fid_domain* domain, fi_info* info, fid_ep** endpoint, void* context) {
   const auto open = [&](fi_info* plain) { return original<fi_ops_domain>.endpoint(domain, plain, endpoint, context); };
-  if (const int status = withoutDevices(info, open)) return status;
+  const int status = withoutDevices(info, open);
+  if (status != 0 || (info->caps & FI_HMEM) == 0) return status;
   patch((*endpoint)->ops, [](fi_ops_ep& calls) { calls.setopt = setOption; });
   patch((*endpoint)->rma, [](fi_ops_rma& calls) { calls.read = readBack; });
   patch((*endpoint)->tagged, [](fi_ops_tagged& calls) { calls.sendmsg = send, calls.recv = receive; });
@@ -170,9 +180,8 @@ int openEndpoint(fid_domain* domain, fi_info* info, fid_ep** endpoint, void* con
 
 int openDomain(fid_fabric* fabric, fi_info* info, fid_domain** domain, void* context) {
   const auto open = [&](fi_info* plain) { return original<fi_ops_fabric>.domain(fabric, plain, domain, context); };
-  const int status = withoutDevices(info, open);
-  if (status != 0 || (info->caps & FI_HMEM) == 0) return status;
-  patch((*domain)->mr, [](fi_ops_mr& calls) { calls.regattr = registerMemory; });
+  if (const int status = withoutDevices(info, open)) return status;
+  if (info->caps & FI_HMEM) patch((*domain)->mr, [](fi_ops_mr& calls) { calls.regattr = registerMemory; });
   patch((*domain)->ops, [](fi_ops_domain& calls) { calls.endpoint = openEndpoint; });
   return 0;
 }
@@ -190,10 +199,7 @@ int fi_getinfo(uint32_t version, const char* node, const char* service, uint64_t
                fi_info** found) {
   const auto ask = [&](fi_info* plain) { return REAL(fi_getinfo)(version, node, service, flags, plain, found); };
   const int status = withoutDevices(hints, ask);
-  for (fi_info* info = status == 0 && !is("layered") ? *found : nullptr; info != nullptr; info = info->next) {
-    // This adapter copies nothing, so it hides the layer that would. The real library reads names in any case.
-    if (char* layer = std::strstr(info->fabric_attr->prov_name, "_rxm")) layer[1] = 'R';
-  }
+  for (fi_info* info = status == 0 ? *found : nullptr; info != nullptr; info = info->next) hideLayer(info->fabric_attr);
   if (status != 0 || (hints->caps & FI_HMEM) == 0) return status;
   require(hints->domain_attr->mr_mode & FI_MR_HMEM, "device memory must be registered");
   for (fi_info* info = *found; info != nullptr; info = info->next) {
@@ -204,7 +210,10 @@ int fi_getinfo(uint32_t version, const char* node, const char* service, uint64_t
 }
 
 int fi_fabric(fi_fabric_attr* attributes, fid_fabric** fabric, void* context) {
-  if (const int status = REAL(fi_fabric)(attributes, fabric, context)) return status;
+  showLayer(attributes);
+  const int status = REAL(fi_fabric)(attributes, fabric, context);
+  hideLayer(attributes);
+  if (status != 0) return status;
   patch((*fabric)->ops, [](fi_ops_fabric& calls) { calls.domain = openDomain; });
   return 0;
 }
