@@ -307,11 +307,13 @@ impl Mesh {
         if peer == self.shared().seat.rank || !parking.claim(key) {
             return Err(Error::Invalid(format!("socket {tag} to rank {peer} is this rank's own, or is already taken")));
         }
-        self.connect(key).or_else(|miss| {
+        let socket = self.connect(key).or_else(|miss| {
             // The peer may have connected, written and left meanwhile.
             let error = self.explain(peer, miss);
             parking.take(key, Duration::ZERO).ok_or(error).inspect_err(|_| parking.renounce(key))
-        })
+        })?;
+        self.heartbeat_limit().map(|limit| socket.probe_after(limit)).transpose().map_err(std::io::Error::from)?;
+        Ok(socket)
     }
 
     fn connect(&self, key @ (peer, tag): Key) -> Result<Socket, Miss> {

@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
+use rustix::net::sockopt;
 
 use crate::call::wire::{Wire, encode};
 use crate::private::PrivateSocket;
@@ -17,6 +18,17 @@ pub struct Socket(PrivateSocket);
 impl Socket {
     pub(crate) fn new(wire: Wire) -> Self {
         Self(wire.into_socket())
+    }
+
+    /// Heartbeats take other connections, so they miss a loss of this one alone. The peer's kernel answers these probes,
+    /// however late the peer is, and they give up only after heartbeats would have.
+    pub(crate) fn probe_after(&self, silence: Duration) -> rustix::io::Result<()> {
+        const PROBES: u32 = 4;
+        let in_range = |time: Duration| time.clamp(Duration::from_secs(1), Duration::from_secs(32_767));
+        sockopt::set_tcp_keepidle(self, in_range(silence))?;
+        sockopt::set_tcp_keepintvl(self, in_range(silence / PROBES))?;
+        sockopt::set_tcp_keepcnt(self, PROBES)?;
+        sockopt::set_socket_keepalive(self, true)
     }
 }
 

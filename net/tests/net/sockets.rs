@@ -1,7 +1,9 @@
 use std::io::{Read, Write};
 use std::sync::Barrier;
+use std::time::Duration;
 
-use anyccl_net::Error;
+use anyccl_net::{Error, Limits, Mesh};
+use rustix::net::sockopt;
 
 use crate::support::*;
 
@@ -51,6 +53,21 @@ fn a_writer_may_leave_while_the_reader_dials() {
             } else {
                 assert_eq!(std::io::read_to_string(stream).unwrap(), "last words");
             }
+        });
+    }
+}
+
+#[test]
+fn both_ends_probe_a_silent_connection_unless_heartbeats_are_off() {
+    for (limit, idle) in [(Some(60), Some(60)), (Some(1 << 20), Some(32_767)), (None, None)] {
+        let (id, both_have_it) = (new_id(), Barrier::new(2));
+        on_each(2, |rank| {
+            let limits = Limits { wait: PATIENT, heartbeat: limit.map(Duration::from_secs) };
+            let mesh = Mesh::join(id, rank, 2, &on_host(rank), limits, &|| false).unwrap();
+            let socket = mesh.socket(1 - rank, 0).unwrap();
+            both_have_it.wait();
+            let probes = sockopt::socket_keepalive(&socket).unwrap();
+            assert_eq!(probes.then(|| sockopt::tcp_keepidle(&socket).unwrap().as_secs()), idle);
         });
     }
 }
