@@ -38,6 +38,11 @@ fn a_client_runs_only_if_python_has_its_module() {
 }
 
 #[test]
+fn a_case_may_be_profiled() {
+    assert_eq!(run(true, "a 60 prof bench\nb 60 topo\n", &[]), (true, vec!["hip-a: ok".into(), "hip-b: ok".into()]));
+}
+
+#[test]
 fn an_argument_chooses_the_backend() {
     assert_eq!(run(true, "a 60 check\n", &["cuda"]), (true, vec!["cuda-a: ok".into()]));
 }
