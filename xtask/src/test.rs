@@ -18,7 +18,6 @@ pub enum Suite {
     Clippy,
     Tests,
     Clients,
-    /// Only by name: installs the command from a git URL, and builds a program on the packaged crates.
     Install,
     MachineCode,
     /// Open MPI's and MPICH's mpirun.
@@ -36,8 +35,7 @@ pub enum Suite {
 }
 
 pub fn run(project: &Project, chosen: &[Suite]) -> Result<()> {
-    let is_by_name =
-        |suite: &Suite| matches!(suite, Suite::Install | Suite::Wheel | Suite::Rdma | Suite::AllMachineCode);
+    let is_by_name = |suite: &Suite| matches!(suite, Suite::Wheel | Suite::Rdma | Suite::AllMachineCode);
     let usual = Suite::value_variants().iter().copied().filter(|suite| !is_by_name(suite));
     let suites = if chosen.is_empty() { usual.collect() } else { chosen.to_vec() };
     let timed = |suite| {
