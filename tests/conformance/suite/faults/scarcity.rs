@@ -19,6 +19,10 @@ run_on!([gpus]: little_device_memory);
 /// Raises the limit step by step, until two ranks can join and add up.
 fn few_descriptors(platform: Platform) -> Result<()> {
     on_every_route(platform, &[()], |job, ()| {
+        // A provider that lacks a descriptor to connect with is retried for ever: see docs/failures.md.
+        if job.uses_libfabric() {
+            return Ok(());
+        }
         let (plenty, mut config) = (getrlimit(Resource::Nofile), job.config.clone());
         config.network.shm_disabled = config.network.transport.is_some();
         config.p2p_disabled = config.network.shm_disabled;
@@ -35,11 +39,7 @@ fn few_descriptors(platform: Platform) -> Result<()> {
                 assert!(limit > open, "the least limit is too high");
                 break;
             };
-            // libfabric has its own words for it.
-            let is_from_libfabric =
-                job.uses_libfabric() && ["libfabric", "the link"].iter().any(|it| error.contains(it));
-            let names_it =
-                is_from_libfabric || ["Too many open files", "file descriptor"].iter().any(|it| error.contains(it));
+            let names_it = ["Too many open files", "file descriptor"].iter().any(|it| error.contains(it));
             assert!(names_it, "at {limit}: {error}");
         }
         Ok(())
