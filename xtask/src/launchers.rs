@@ -12,7 +12,7 @@ use crate::{python, tools};
 const RANKS: usize = 3;
 
 /// Launchers listen on every interface, so each gets a network namespace that has only loopback.
-const WITH_LOOPBACK: &str = r#"PATH=$PATH:/usr/sbin:/sbin; ip link set lo up && exec "$0" "$@""#;
+pub const WITH_LOOPBACK: &str = r#"PATH=$PATH:/usr/sbin:/sbin; ip link set lo up && exec "$0" "$@""#;
 
 pub fn test_mpi(project: &Project) -> Result<()> {
     let launchers = [("openmpi", "--allow-run-as-root --oversubscribe -n"), ("mpich", "-hosts 127.0.0.1 -n")];

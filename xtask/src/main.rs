@@ -14,7 +14,6 @@ mod install;
 mod kernels;
 mod launchers;
 mod machine_code;
-mod peers;
 mod project;
 mod python;
 mod test;
@@ -43,16 +42,10 @@ enum Task {
     Dist(Backends),
     /// Writes the same as Debian packages to target/deb.
     Deb(Backends),
-    /// Times CPU ranks beside Open MPI, MPICH and Intel MPI.
-    Compare(compare::Options),
+    /// Times CPU ranks beside Open MPI, MPICH, Intel MPI and Gloo.
+    Compare(Box<compare::Options>),
     /// Writes the Python wheel, with every backend and architecture, to target/wheel.
     Wheel(Backends),
-    /// Times CPU ranks through PyTorch, beside Gloo.
-    CompareTorch {
-        /// Only these parts.
-        #[arg(value_parser = ["collectives", "training"])]
-        parts: Vec<String>,
-    },
     /// Writes target/gpu-bundle, which checks and measures a GPU machine that has no Rust.
     GpuBundle,
 }
@@ -74,7 +67,6 @@ fn main() -> Result<()> {
         }
         Task::Chaos { arguments } => return chaos::run(&project, &arguments),
         Task::Compare(options) => return compare::run(&project, &options),
-        Task::CompareTorch { parts } => return python::compare(&project, &parts),
         Task::Wheel(Backends { host_only }) => python::wheel(&project, host_only)?,
         Task::Kernels => kernels::export(&project)?,
         Task::Dist(Backends { host_only }) => dist::build(&project, host_only)?,

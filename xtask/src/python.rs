@@ -11,11 +11,11 @@ use crate::{clients, install, tools};
 
 /// From conda-forge, whose PyTorch comes without CUDA's gigabytes.
 const PACKAGES: &str = "python=3.11 pytorch-cpu=2.13 numpy=2 pytest=9 mypy=2.3 maturin=1 pyelftools pip";
-const MODULE: &str = "anyccl/_anyccl.abi3.so";
+pub const MODULE: &str = "anyccl/_anyccl.abi3.so";
 
 /// The folder of the programs of an environment that has PyTorch. `meanwhile` runs while that is installed.
 pub fn pytorch(project: &Project, meanwhile: impl FnOnce() -> Result<()>) -> Result<PathBuf> {
-    let (shell, home) = (&project.shell, project.target.join("tools/pytorch"));
+    let (shell, home) = (&project.shell, tools::home(project, "pytorch"));
     // Written last, so that an interrupted installation is done again. An environment cannot be moved.
     let (receipt, contents) = (home.join("receipt"), format!("{} {PACKAGES}", home.display()));
     if shell.read_file(&receipt).ok().as_ref() == Some(&contents) {
@@ -84,12 +84,6 @@ pub fn test_installs(project: &Project, selection: &[String]) -> Result<()> {
     cmd!(shell, "{anyccl} bench all_reduce --ranks 2 -b 8 -e 1M -f 512 -n 2 -w 0").run()?;
 
     pytest(project, selection, &beside_pytorch(project, &wheel(project, false)?, &outside.path().join("wheel"))?)
-}
-
-/// Times CPU ranks through `torch.distributed`, beside Gloo.
-pub fn compare(project: &Project, parts: &[String]) -> Result<()> {
-    let python = beside_pytorch(project, &wheel(project, true)?, &project.fresh_folder("compare-torch")?)?;
-    Ok(cmd!(project.shell, "{python} -B -W ignore python/tests/speed.py {parts...}").run()?)
 }
 
 fn beside_pytorch(project: &Project, wheel: &Path, home: &Path) -> Result<PathBuf> {

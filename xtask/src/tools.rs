@@ -39,9 +39,15 @@ pub fn install(project: &Project, packages: &[Package]) -> Result<()> {
     installed.with_context(|| format!("install what Debian calls {}, then try again", missing.join(", ")))
 }
 
+/// Where a tool is installed. Checkouts can share one through a link.
+pub fn home(project: &Project, name: &str) -> PathBuf {
+    let home = project.target.join("tools").join(name);
+    home.canonicalize().unwrap_or(home)
+}
+
 /// A Python environment that holds these packages.
 pub fn python_environment(project: &Project, name: &str, packages: &[&str]) -> Result<PathBuf> {
-    let (shell, home) = (&project.shell, project.target.join("tools").join(name));
+    let (shell, home) = (&project.shell, home(project, name));
     // Written last, so that an interrupted installation is done again. An environment cannot be moved.
     let (receipt, contents) = (home.join("receipt"), format!("{} {}", home.display(), packages.join(" ")));
     if shell.read_file(&receipt).ok().as_ref() != Some(&contents) {
