@@ -5,6 +5,7 @@
 //! stores. Any other thread ends that for good, and pays for the fence that the resident has left out.
 
 use std::cell::UnsafeCell;
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
@@ -59,11 +60,11 @@ impl<T> CallLock<T> {
             // `evict` turns this into a full fence.
             compiler_fence(SeqCst);
             if self.resident.load(Relaxed) == thread {
-                return Guard { lock: self, visit: None };
+                return Guard { lock: self, visit: None, value: PhantomData };
             }
             self.resident_is_inside.store(false, Release);
         }
-        Guard { lock: self, visit: Some(self.visit(thread)) }
+        Guard { lock: self, visit: Some(self.visit(thread)), value: PhantomData }
     }
 
     #[inline(never)]
@@ -100,6 +101,8 @@ impl<T> CallLock<T> {
 pub struct Guard<'a, T> {
     lock: &'a CallLock<T>,
     visit: Option<MutexGuard<'a, Streak>>,
+    /// Threads may share the guard only if they may share a `T`.
+    value: PhantomData<&'a mut T>,
 }
 
 impl<T> Deref for Guard<'_, T> {

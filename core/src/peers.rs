@@ -115,3 +115,13 @@ pub enum Channel {
     Collectives(usize),
     Transfers(usize),
 }
+
+impl Channel {
+    /// Names its socket.
+    pub(crate) fn tag(self) -> u32 {
+        match self {
+            Self::Collectives(number) => 2 * number as u32,
+            Self::Transfers(number) => 2 * number as u32 + 1,
+        }
+    }
+}

@@ -118,7 +118,9 @@ impl Planner {
         // Replicas have equal shares, so the links are loaded evenly only if all variants have as many.
         let replicas = if replicas > loaded.variants { replicas - replicas % loaded.variants } else { replicas };
         let bind = |chunks| match collective.has_block_per_rank() {
-            _ if import.is_some() => Binding::of_chunk(bytes / chunks, replicas),
+            _ if import.is_some() && bytes.is_multiple_of(chunks * data_type.bytes()) => {
+                Binding::of_chunk(bytes / chunks, replicas)
+            }
             true => Binding::of_chunk(block, replicas),
             false => Binding::of_whole(block, chunks, replicas),
         };

@@ -57,7 +57,8 @@ impl Secret {
             Some(text) => text.clone(),
             None => read_from_home()?,
         };
-        match text.trim() {
+        // An editor may have added the mark on one machine only.
+        match text.trim_start_matches('\u{feff}').trim() {
             "" => Err(Error::Invalid("the secret is empty; see ANYCCL_SECRET and ~/.anyccl/secret".into())),
             text => Ok(Self(digest(&[b"anyccl secret", text.as_bytes()]).to_le_bytes())),
         }
@@ -124,6 +125,12 @@ fn create(path: &Path) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_secret_is_the_same_however_it_was_saved() {
+        let of = |text: &str| Secret::of_user(&Options { secret: Some(text.into()), ..Options::default() }).unwrap();
+        assert!(of("\u{feff}sesame\r\n") == of("sesame") && of("Sesame") != of("sesame"));
+    }
 
     #[test]
     fn a_proof_holds_for_one_secret_purpose_and_subject() {

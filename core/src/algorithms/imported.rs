@@ -111,11 +111,14 @@ impl Terms {
             _ if self.collective.is_none() && (has_factor || shape.op == Op::Avg) => {
                 "is no known collective, so it cannot average or pre-multiply".into()
             }
+            _ if self.collective.is_some() => return shape.footprint(rank, ranks),
             _ => {
                 let footprint = self.footprints[rank].times(self.bytes_of(shape) / self.chunks);
                 // A lone rank skips a call in place, which only the library's collectives allow.
-                let is_lone = ranks == 1 && self.collective.is_none();
-                return Ok(Footprint { in_place: if is_lone { isize::MAX } else { footprint.in_place }, ..footprint });
+                return Ok(Footprint {
+                    in_place: if ranks == 1 { isize::MAX } else { footprint.in_place },
+                    ..footprint
+                });
             }
         };
         Err(invalid(format_args!("the plan {name} {refusal}")))

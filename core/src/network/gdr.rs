@@ -67,16 +67,6 @@ impl Peers {
     }
 }
 
-impl Channel {
-    /// Names its socket.
-    pub(crate) fn tag(self) -> u32 {
-        match self {
-            Self::Collectives(number) => 2 * number as u32,
-            Self::Transfers(number) => 2 * number as u32 + 1,
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -12,7 +12,7 @@ pub struct Message {
     pub sender: Event,
     /// Where the run keeps its data.
     pub parts: Range<usize>,
-    /// What the receiver learns from it.
+    /// What the receiver learns from it. Both are taken when they are learnt, since all would fill the memory.
     pub sent_after: Snapshot,
     /// What the sender learns when it uses the slot again.
     pub freed_after: Snapshot,
@@ -78,10 +78,10 @@ impl Links {
     }
 
     /// What came with the credit for the last message sent. The first few of a call may find their slots free.
-    pub fn last_credit(&self, from: usize, to: usize) -> Snapshot {
+    pub fn take_credit(&mut self, from: usize, to: usize) -> Snapshot {
         let sent = &self.link(from, to).sent;
-        let predecessor = (sent.len() - 1).checked_sub(self.room);
-        predecessor.map_or_else(Snapshot::default, |index| self.messages[sent[index] as usize].freed_after)
+        let predecessor = (sent.len() - 1).checked_sub(self.room).map(|index| sent[index] as usize);
+        predecessor.map_or_else(Snapshot::default, |at| std::mem::take(&mut self.messages[at].freed_after))
     }
 
     /// A message that has not been taken, and its receiver.

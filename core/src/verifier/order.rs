@@ -1,12 +1,14 @@
 //! Happens-before, as vector clocks. Lanes with different numbers never talk, so a clock has an entry for each rank.
 
+use std::rc::Rc;
+
 /// One run of one step. They are numbered in the order in which they are simulated.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Event(pub u32);
 
 /// A clock as it was at some time. The default has seen nothing.
-#[derive(Clone, Copy, Default)]
-pub struct Snapshot(Option<u32>);
+#[derive(Clone, Default)]
+pub struct Snapshot(Option<Rc<[u32]>>);
 
 /// The clocks of one lane of all ranks.
 pub struct Clocks {
@@ -14,7 +16,6 @@ pub struct Clocks {
     ranks: usize,
     /// An entry is 0, then `BEGUN`, and then the `time` of the latest event seen.
     current: Vec<u32>,
-    snapshots: Vec<u32>,
 }
 
 const BEGUN: u32 = 1;
@@ -27,7 +28,7 @@ impl Clocks {
     pub fn new(ranks: usize) -> Self {
         let mut current = vec![0; ranks * ranks];
         current.iter_mut().step_by(ranks + 1).for_each(|own| *own = BEGUN);
-        Self { ranks, current, snapshots: Vec::new() }
+        Self { ranks, current }
     }
 
     /// For a run in which no order between ranks matters. It must not be asked about any.
@@ -43,16 +44,13 @@ impl Clocks {
         self.current[rank * self.ranks + rank] = time(event);
     }
 
-    pub fn snapshot(&mut self, rank: usize) -> Snapshot {
-        let index = self.snapshots.len() / self.ranks;
-        self.snapshots.extend_from_slice(&self.current[rank * self.ranks..][..self.ranks]);
-        Snapshot(Some(index as u32))
+    pub fn snapshot(&self, rank: usize) -> Snapshot {
+        Snapshot(Some(self.current[rank * self.ranks..][..self.ranks].into()))
     }
 
     pub fn join(&mut self, rank: usize, snapshot: Snapshot) {
-        let Snapshot(Some(index)) = snapshot else { return };
-        let seen = &self.snapshots[index as usize * self.ranks..][..self.ranks];
-        for (own, &other) in self.current[rank * self.ranks..].iter_mut().zip(seen) {
+        let Snapshot(Some(seen)) = snapshot else { return };
+        for (own, &other) in self.current[rank * self.ranks..].iter_mut().zip(&*seen) {
             *own = other.max(*own);
         }
     }

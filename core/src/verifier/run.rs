@@ -232,10 +232,10 @@ impl<'a, 'c> LaneRun<'a, 'c> {
         if self.clocks.are_tracked() && takes.iter().chain(sends).any(&chosen) {
             let snapshot = self.clocks.snapshot(rank);
             for take in takes.iter().filter(|it| chosen(it)) {
-                self.links.last_taken(take.peer, rank).freed_after = snapshot;
+                self.links.last_taken(take.peer, rank).freed_after = snapshot.clone();
             }
             for send in sends.iter().filter(|it| chosen(it)) {
-                self.links.last_sent(rank, send.peer).sent_after = snapshot;
+                self.links.last_sent(rank, send.peer).sent_after = snapshot.clone();
             }
         }
     }
@@ -244,10 +244,10 @@ impl<'a, 'c> LaneRun<'a, 'c> {
     fn learn(&mut self, rank: usize, takes: &[Exchange], sends: &[Exchange], chosen: impl Fn(&Exchange) -> bool) {
         if self.clocks.are_tracked() {
             for take in takes.iter().filter(|it| chosen(it)) {
-                self.clocks.join(rank, self.links.last_taken(take.peer, rank).sent_after);
+                self.clocks.join(rank, std::mem::take(&mut self.links.last_taken(take.peer, rank).sent_after));
             }
             for send in sends.iter().filter(|it| chosen(it)) {
-                self.clocks.join(rank, self.links.last_credit(rank, send.peer));
+                self.clocks.join(rank, self.links.take_credit(rank, send.peer));
             }
         }
     }

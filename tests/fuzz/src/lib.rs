@@ -3,50 +3,13 @@
 //! Control messages are sequences of varints and bytes, so most mutations replace one whole field: a tag, a length or
 //! a rank. `ANYCCL_FUZZ_SCALE` multiplies the number of inputs, and `ANYCCL_FUZZ_SEED` varies them.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
+mod heap;
+
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 
 use fastrand::Rng;
-
-/// serde reserves up to 1 MiB for a sequence on the word of its length.
-pub const MOST_BYTES: usize = 2 << 20;
-
-static LARGEST_IN_PROCESS: AtomicUsize = AtomicUsize::new(0);
-
-thread_local! {
-    static LARGEST_IN_THREAD: Cell<usize> = const { Cell::new(0) };
-}
-
-struct Watched;
-
-#[global_allocator]
-static ALLOCATOR: Watched = Watched;
-
-// SAFETY: it passes every call on.
-unsafe impl GlobalAlloc for Watched {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        if layout.size() > MOST_BYTES {
-            LARGEST_IN_PROCESS.fetch_max(layout.size(), Relaxed);
-            LARGEST_IN_THREAD.set(LARGEST_IN_THREAD.get().max(layout.size()));
-        }
-        // SAFETY: passed on from the caller.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: passed on from the caller.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-/// The size of the largest allocation by any thread, if one was over the limit.
-pub fn excess_in_process() -> Option<usize> {
-    Some(LARGEST_IN_PROCESS.load(Relaxed)).filter(|&bytes| bytes > 0)
-}
+pub use heap::{excess_in_process, held_bytes, peak_of};
 
 fn variable(name: &str) -> u64 {
     std::env::var(name).map_or(1, |text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
@@ -64,7 +27,7 @@ pub fn fuzz(originals: &[Vec<u8>], cases: u64, mut decode: impl FnMut(&[u8]) -> 
     for seed in seeds(cases) {
         let input = mutant(originals, &mut Rng::with_seed(seed));
         let Ok(is_accepted) = catch_unwind(AssertUnwindSafe(|| decode(&input))) else { panic!("on {input:02x?}") };
-        assert_eq!(LARGEST_IN_THREAD.get(), 0, "so many bytes were allocated for {input:02x?}");
+        assert_eq!(heap::excess_in_thread(), None, "so many bytes were allocated for {input:02x?}");
         verdicts[usize::from(is_accepted)] += 1;
     }
     assert!(!verdicts.contains(&0), "refused and accepted: {verdicts:?}");
