@@ -67,16 +67,36 @@ impl Dataflow {
 pub(crate) struct Graph {
     pub nodes: Vec<Node>,
     pub channels: Vec<usize>,
-    known: HashMap<Node, Value>,
+    /// By node: whether it is a fold whose first source stands for that one's own sources. So a long run of sums takes
+    /// room in proportion.
+    continues: Vec<bool>,
+    known: HashMap<(Node, bool), Value>,
 }
 
 impl Graph {
     pub fn add(&mut self, rank: usize, source: Source, channel: usize) -> Value {
-        *self.known.entry(Node { rank, source }).or_insert_with_key(|node| {
+        self.insert(Node { rank, source }, channel, false)
+    }
+
+    /// If it `continues`, the first source is a fold on that rank. Only [`graft`](Self::graft) then gives the true node.
+    pub fn add_fold(&mut self, rank: usize, sources: &[Value], continues: bool) -> Value {
+        self.insert(Node { rank, source: Source::Fold(sources.into()) }, 0, continues)
+    }
+
+    fn insert(&mut self, node: Node, channel: usize, continues: bool) -> Value {
+        *self.known.entry((node, continues)).or_insert_with_key(|(node, _)| {
             self.nodes.push(node.clone());
             self.channels.push(channel);
+            self.continues.push(continues);
             self.nodes.len() - 1
         })
+    }
+
+    /// Last first.
+    fn sources(&self, value: Value) -> impl Iterator<Item = Value> {
+        let own = |value: Value| self.nodes[value].source.values();
+        let run = std::iter::successors(Some(value), move |&value| self.continues[value].then(|| own(value)[0]));
+        run.flat_map(move |value| own(value)[usize::from(self.continues[value])..].iter().rev().copied())
     }
 
     /// Adds what the `roots` need of `other`, with each input chunk renamed, and returns what the roots have become.
@@ -85,14 +105,18 @@ impl Graph {
         while let Some(value) = stack.pop() {
             if renamed.insert(value, value).is_none() {
                 needed.push(value);
-                stack.extend(other.nodes[value].source.values());
+                stack.extend(other.sources(value));
             }
         }
         needed.sort_unstable();
         for value in needed {
             let source = match &other.nodes[value].source {
                 Source::Input(chunk) => Source::Input(rename(*chunk)),
-                Source::Fold(values) => Source::Fold(values.iter().map(|value| renamed[value]).collect()),
+                Source::Fold(_) => {
+                    let mut sources: Box<[_]> = other.sources(value).map(|value| renamed[&value]).collect();
+                    sources.reverse();
+                    Source::Fold(sources)
+                }
                 Source::Move(value) => Source::Move(renamed[value]),
             };
             renamed.insert(value, self.add(other.nodes[value].rank, source, other.channels[value]));

@@ -5,21 +5,11 @@ use std::io;
 
 use anyccl_core::{Collective, Protocol};
 use quick_xml::Writer;
+use quick_xml::escape::escape;
 
+use crate::msccl::{self, operation};
 use crate::program::{Action, Buffer, Fold, Format, Link, Operand, Program, Purpose, Rank, Step};
 use crate::{Plan, limits};
-
-/// The chunks in one step.
-pub const MOST_COUNT: usize = 71;
-/// In one block.
-const MOST_STEPS: usize = 256;
-/// On one rank.
-const MOST_BLOCKS: usize = 216;
-pub const MOST_CHANNELS: usize = 32;
-/// That a rank sends to on one channel, and that it receives from.
-pub const MOST_PEERS: usize = 32;
-/// The chunks that a FIFO is sure to hold, whatever the protocol and the size.
-pub const FIFO_ROOM: usize = 2;
 
 /// Why MSCCL could not load a plan.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -68,7 +58,8 @@ fn algo(program: &Program, protocol: Protocol) -> Result<Element, Unexportable> 
     }
     let links = program.folds().flat_map(|(_, fold)| fold.takes.into_iter().chain(fold.sends));
     let channels = links.map(|link| link.number.saturating_add(1)).fold(1, usize::max);
-    at_most(channels, MOST_CHANNELS, || "the number of channels".into())?;
+    at_most(channels, msccl::MOST_CHANNELS, || "the number of channels".into())?;
+    at_most(escape(&program.name).len(), msccl::MOST_VALUE_BYTES, || "the length of its name".into())?;
     let protocol = match protocol {
         Protocol::Simple => "Simple",
         Protocol::Ll => "LL",
@@ -91,13 +82,14 @@ fn algo(program: &Program, protocol: Protocol) -> Result<Element, Unexportable> 
         ("minBytes", program.bytes.start().to_string()),
         // MSCCL reads a signed number, and has no word for "unlimited".
         ("maxBytes", (*program.bytes.end()).min(i64::MAX as u64).to_string()),
+        (msccl::FORMAT_KEY, msccl::FORMAT.to_string()),
     ];
     let gpus = program.ranks.iter().enumerate().map(|(id, rank)| gpu(id, rank));
     Ok(Element("algo", attributes, gpus.collect::<Result<_, _>>()?))
 }
 
 fn gpu(id: usize, rank: &Rank) -> Result<Element, Unexportable> {
-    at_most(rank.blocks.len(), MOST_BLOCKS, || format!("the number of blocks of rank {id}"))?;
+    at_most(rank.blocks.len(), msccl::MOST_BLOCKS, || format!("the number of blocks of rank {id}"))?;
     at_most(rank.scratch_chunks, limits::CHUNKS, || format!("the number of scratch chunks of rank {id}"))?;
     let (mut blocks, mut peers) = (Vec::new(), HashMap::new());
     for (block, steps) in rank.blocks.iter().enumerate() {
@@ -106,11 +98,13 @@ fn gpu(id: usize, rank: &Rank) -> Result<Element, Unexportable> {
         let channel = send.or(recv).map_or(0, |link| link.number);
         for (end, _) in [("sends to", send), ("receives from", recv)].into_iter().filter(|(_, link)| link.is_some()) {
             let peers = *peers.entry((end, channel)).and_modify(|peers| *peers += 1).or_insert(1);
-            at_most(peers, MOST_PEERS, || format!("the number of peers that rank {id} {end} on channel {channel}"))?;
+            at_most(peers, msccl::MOST_PEERS, || {
+                format!("the number of peers that rank {id} {end} on channel {channel}")
+            })?;
         }
         let entries: Vec<_> =
             steps.chunk_by(|one, other| one.origin == other.origin).map(step).collect::<Result<_, _>>()?;
-        at_most(entries.len(), MOST_STEPS, || format!("the number of steps in block {block} of rank {id}"))?;
+        at_most(entries.len(), msccl::MOST_STEPS, || format!("the number of steps in block {block} of rank {id}"))?;
         let attributes = vec![
             ("id", block.to_string()),
             ("send", or_none(send.map(|link| link.peer))),
@@ -149,7 +143,7 @@ fn step(steps: &[Step]) -> Result<Element, Unexportable> {
         }
     }
     let chunks = fold.map_or(0, |fold| fold.chunks);
-    at_most(chunks, MOST_COUNT, || format!("the count of {origin}"))?;
+    at_most(chunks, msccl::MOST_COUNT, || format!("the count of {origin}"))?;
     // MSCCL wants both operands, even where a step uses one.
     let (source, destination) = fold.map_or((None, None), |fold| (fold.sources.last(), fold.destinations.first()));
     let (source, destination) = (source.or(destination), destination.or(source));
@@ -171,19 +165,4 @@ fn step(steps: &[Step]) -> Result<Element, Unexportable> {
         ("hasdep", u8::from(publishes).to_string()),
     ];
     Ok(Element("step", attributes, Vec::new()))
-}
-
-/// MSCCL's name for it.
-pub fn operation(fold: &Fold) -> Option<&'static str> {
-    Some(match (fold.takes.is_some(), fold.sources.len(), fold.destinations.len(), fold.sends.is_some()) {
-        (false, 1, 0, true) => "s",
-        (true, 0, 1, false) => "r",
-        (true, 0, 1, true) => "rcs",
-        (true, 1, 1, false) => "rrc",
-        (true, 1, 0, true) => "rrs",
-        (true, 1, 1, true) => "rrcs",
-        (false, 1, 1, false) => "cpy",
-        (false, 2, 1, false) if fold.sources[0] == fold.destinations[0] => "re",
-        _ => return None,
-    })
 }

@@ -14,6 +14,7 @@ mod folder;
 mod import;
 pub mod limits;
 mod lower;
+mod msccl;
 mod plan;
 pub mod program;
 

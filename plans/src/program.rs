@@ -54,6 +54,8 @@ pub struct Rank {
     pub input_chunks: usize,
     pub output_chunks: usize,
     pub scratch_chunks: usize,
+    /// Where chunks may be uneven: into how many groups of equal length its input's chunks fall.
+    pub chunk_groups: Option<usize>,
     /// What each starts with.
     pub semaphores: Vec<usize>,
     pub blocks: Vec<Vec<Step>>,
@@ -168,6 +170,11 @@ pub enum LinkKind {
     Memory,
     #[strum(to_string = "port channel")]
     Port,
+}
+
+/// A plan's name, which must not fill or drive a terminal.
+pub(crate) fn printable(name: &str) -> String {
+    name.chars().filter(|it| !it.is_control()).take(200).collect()
 }
 
 impl Program {

@@ -65,6 +65,16 @@ impl Run<'_> {
         Defect::Deadlock(chain).at(first)
     }
 
+    /// For a thread that has no steps left. A block's clock is of no further use, and all together would be large.
+    pub fn retire(&mut self, thread: Thread) {
+        let state = self.state(thread);
+        if !state.steps.is_empty() {
+            let (rank, clock) = (state.rank, std::mem::take(&mut state.clock));
+            let seen = |&(_, visitor): &_, event: &mut _| clock.is_over(visitor, *event);
+            self.visits.extract_if((rank, 0)..(rank + 1, 0), seen).for_each(drop);
+        }
+    }
+
     pub fn check_nothing_is_left(&mut self) -> Result<(), Box<Flaw>> {
         if let Some((&(_, link), message)) = self.fifos.iter().find_map(|(key, fifo)| Some((key, fifo.front()?))) {
             return Err(Defect::LeftOver(format!("its message on {link} is never received")).at(*message.sender));
@@ -81,11 +91,7 @@ impl Run<'_> {
                 };
             return Err(Defect::LeftOver(cause).at(*origin.map_or(taker, |(.., giver)| giver)));
         }
-        let has_seen = |owner, visitor, event| {
-            let blocks = self.threads_of(owner).map(|thread| &self.threads[thread as usize]);
-            blocks.filter(|state| !state.steps.is_empty()).any(|state| state.clock.is_over(visitor, event))
-        };
-        if self.visits.iter().any(|(&(owner, visitor), &event)| !has_seen(owner, visitor, event)) {
+        if !self.visits.is_empty() {
             self.notes.insert(Note::LeavesEarly);
         }
         Ok(())

@@ -139,10 +139,6 @@ impl<'a> Run<'a> {
             sources.push(self.values.moved(datum, rank, block));
         }
         let result = self.values.fold(&sources, fold.continues, *piece.origin);
-        self.spend(
-            self.values.graph.nodes[result.value].source.values().len() * usize::from(fold.continues),
-            piece.origin,
-        )?;
         for &operand in &fold.destinations {
             let datum = self.values.moved(result, operand.rank, block);
             self.write(operand, datum, piece)?;

@@ -11,6 +11,7 @@ mod results;
 mod run;
 mod scenario;
 mod sync;
+mod uneven;
 mod values;
 
 use std::collections::BTreeSet;
@@ -26,6 +27,7 @@ use layout::Layout;
 use results::Results;
 use run::Run;
 use scenario::Scenario;
+use uneven::Unevenness;
 
 /// The orders of the blocks that are tried where blocks contend for a counter, a port or a barrier.
 const CONTENDED_ORDERS: u64 = 12;
@@ -53,6 +55,8 @@ pub enum Note {
     BitsDiffer,
     #[error("it needs FIFOs with room for {0} {chunks}; anyccl receives early where it has less", chunks = if *.0 == 1 { "chunk" } else { "chunks" })]
     NeedsRoom(usize),
+    #[error("it mixes chunks that MSCCL++ may make of different lengths; anyccl runs it only on equal ones")]
+    NeedsEqualChunks,
     #[error("it overwrites its input; anyccl leaves that as it is")]
     OverwritesInput,
     #[error("it keeps scratch behind the end of its output; anyccl keeps that apart")]
@@ -100,15 +104,24 @@ impl Program {
             |it: Operand, chunks| it.buffer == Buffer::Output && it.index + chunks > self.ranks[it.rank].output_chunks;
         let uses_spare_output = self.scratch_follows_output
             && self.folds().any(|(_, fold)| fold.operands().any(|it| is_spare(it, fold.chunks)));
+        let unevenness = Unevenness::of(self, layout);
+        let divisor = match (unevenness, self.purpose) {
+            // A custom plan's count is that of its largest buffer.
+            (_, Purpose::Custom) => dataflow.chunks(),
+            // A schedule cuts a single block of any length.
+            (Unevenness::Sound { groups }, Purpose::Collective(it)) if !it.has_block_per_rank() => groups,
+            (Unevenness::Sound { groups }, _) => cuts.lcm(&groups),
+            _ => cuts.lcm(&layout.per_block),
+        };
         let notes = [
+            matches!(unevenness, Unevenness::Unproven).then_some(Note::NeedsEqualChunks),
             (self.purpose == Purpose::Custom).then_some(Note::HasNoPurpose),
             (is_all_reduce && !results.bits_agree(run)).then_some(Note::BitsDiffer),
             (self.format == Format::Xml).then_some(Note::NeedsRoom(run.room)),
             uses_spare_output.then_some(Note::UsesSpareOutput),
         ];
         Ok(Proof {
-            // A custom plan's count is that of its largest buffer.
-            divisor: if self.purpose == Purpose::Custom { dataflow.chunks() } else { cuts.lcm(&layout.per_block) },
+            divisor,
             dataflow,
             root: results.roles.root,
             senders: results.roles.senders,

@@ -33,7 +33,8 @@ pub struct Run<'a> {
     pub room: usize,
     /// By rank and id.
     pub barriers: BTreeMap<(usize, usize), Barrier>,
-    /// By owner and thread: the last use of a caller's buffer by a port or another rank.
+    /// By owner and thread: the last use of a caller's buffer by a port or another rank, until a block of the owner has
+    /// ended after it.
     pub visits: BTreeMap<(usize, Thread), Time>,
     pub notes: BTreeSet<Note>,
     /// Whether what a block learns may depend on the order of the blocks.
@@ -194,6 +195,7 @@ impl<'a> Run<'a> {
                 Err(Halt::Flawed(flaw)) => return Err(flaw),
             }
         }
+        self.retire(thread);
         Ok(None)
     }
 

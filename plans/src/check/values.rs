@@ -16,7 +16,11 @@ enum Formula {
         rank: usize,
         chunk: usize,
     },
-    Sum(Box<[Bits]>),
+    /// If it continues, its first part has not been rounded.
+    Sum {
+        parts: Box<[Bits]>,
+        continues: bool,
+    },
     /// An index into the spoilt values.
     Garbage(usize),
 }
@@ -44,6 +48,11 @@ pub struct Values {
 impl Values {
     fn add(&mut self, rank: usize, source: Source, channel: usize, bits: impl FnOnce(&mut Self) -> Bits) -> Value {
         let value = self.graph.add(rank, source, channel);
+        self.with_bits(value, bits)
+    }
+
+    /// Gives it those if it is new.
+    fn with_bits(&mut self, value: Value, bits: impl FnOnce(&mut Self) -> Bits) -> Value {
         if value == self.bits.len() {
             let bits = bits(self);
             self.bits.push(bits);
@@ -54,7 +63,7 @@ impl Values {
     fn formula(&mut self, formula: Formula) -> Bits {
         *self.known.entry(formula).or_insert_with_key(|formula| {
             self.terms.push(match formula {
-                Formula::Sum(parts) => parts
+                Formula::Sum { parts, .. } => parts
                     .iter()
                     .map(|&part| self.terms[part])
                     .fold((0, false), |all, part| (part.0.saturating_add(all.0), all.1 || part.1)),
@@ -99,15 +108,17 @@ impl Values {
         if offsets.next().is_some_and(|first| offsets.any(|other| other != first)) {
             return Datum { value: self.garbage(origin.rank, "a sum of different elements, made by", origin), offset };
         }
-        let mut values: SmallVec<[Value; 8]> = match &self.graph.nodes[first.value].source {
-            Source::Fold(earlier) if continues => earlier[..].into(),
-            _ => [first.value][..].into(),
-        };
-        values.extend(sources[1..].iter().map(|it| it.value));
+        let continues = continues && matches!(self.graph.nodes[first.value].source, Source::Fold(_));
+        let mut values: SmallVec<[Value; 8]> = sources.iter().map(|it| it.value).collect();
         // The first addition commutes, so ranks that differ only there can be given the same bits.
-        values[..2].sort_by_key(|&value| self.bits[value]);
-        let formula = |all: &mut Self| all.formula(Formula::Sum(values.iter().map(|&it| all.bits[it]).collect()));
-        Datum { value: self.add(origin.rank, Source::Fold(values[..].into()), 0, formula), offset }
+        if !continues {
+            values[..2].sort_by_key(|&value| self.bits[value]);
+        }
+        let formula = |all: &mut Self| {
+            all.formula(Formula::Sum { parts: values.iter().map(|&it| all.bits[it]).collect(), continues })
+        };
+        let value = self.graph.add_fold(origin.rank, &values, continues);
+        Datum { value: self.with_bits(value, formula), offset }
     }
 
     pub fn is_defined(&self, value: Value) -> bool {
@@ -119,7 +130,7 @@ impl Values {
         std::iter::from_fn(move || {
             loop {
                 match &self.formulas[stack.pop()?] {
-                    Formula::Sum(parts) => stack.extend(parts.iter().rev()),
+                    Formula::Sum { parts, .. } => stack.extend(parts.iter().rev()),
                     leaf => return Some(leaf),
                 }
             }
@@ -142,7 +153,7 @@ impl Values {
         let word = |leaf: &Formula| match *leaf {
             Formula::Input { rank, chunk } => format!("in{rank}[{chunk}]"),
             Formula::Garbage(index) => format!("<{} {}>", self.garbage[index].0, self.garbage[index].1),
-            Formula::Sum(_) => unreachable!("a sum is no leaf"),
+            Formula::Sum { .. } => unreachable!("a sum is no leaf"),
         };
         let mut words: Vec<_> = self.leaves(value).take(MOST_TERMS).map(word).collect();
         let terms = self.terms[self.bits[value]].0;

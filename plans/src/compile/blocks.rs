@@ -8,15 +8,8 @@ use std::collections::{BTreeSet, HashMap};
 use super::channels::{Channels, Fifo};
 use super::drafts::Draft;
 use super::scratch::Addresses;
-use crate::export::operation;
-use crate::program::{Action, Fold, Link, LinkKind, Operand, Origin, Step};
-
-/// A step as the file has it.
-struct Entry {
-    awaits: Option<(usize, usize)>,
-    fold: Option<Fold>,
-    publishes: bool,
-}
+use crate::msccl::{Entry, operation};
+use crate::program::{Fold, Link, LinkKind, Operand, Origin, Step};
 
 #[derive(Default)]
 struct Block {
@@ -121,17 +114,10 @@ impl Block {
     }
 
     fn into_steps(self, rank: usize, block: usize) -> Vec<Step> {
-        let mut steps = Vec::new();
-        for (step, Entry { awaits, fold, publishes }) in self.entries.into_iter().enumerate() {
-            let name = fold.as_ref().and_then(operation).unwrap_or("nop");
-            let origin = Origin { rank, block, step, inner: None, name, line: 0 };
-            let actions = [
-                awaits.map(|(block, step)| Action::Await { block, step }),
-                fold.map(|fold| Action::Fold(fold.into())),
-                publishes.then_some(Action::Publish),
-            ];
-            steps.extend(actions.into_iter().flatten().map(|action| Step { origin, action }));
-        }
-        steps
+        let steps = |(step, entry): (usize, Entry)| {
+            let name = entry.fold.as_ref().and_then(operation).unwrap_or("nop");
+            entry.into_steps(Origin { rank, block, step, inner: None, name, line: 0 })
+        };
+        self.entries.into_iter().enumerate().flat_map(steps).collect()
     }
 }

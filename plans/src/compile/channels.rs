@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::tasks::Task;
-use crate::export::{FIFO_ROOM, MOST_CHANNELS, MOST_PEERS};
+use crate::msccl::{FIFO_ROOM, MOST_CHANNELS, MOST_PEERS};
 
 /// Each costs a block on the ranks that use it.
 const MOST_CHOSEN: usize = 16;

@@ -90,8 +90,8 @@ impl Design {
                     input_chunks: self.flow.footprints[rank].input,
                     output_chunks: self.flow.footprints[rank].output,
                     scratch_chunks: addresses.scratch_chunks,
-                    semaphores: Vec::new(),
                     blocks: blocks::build(rank, drafts, &addresses, &channels),
+                    ..Rank::default()
                 }
             };
             let ranks: Vec<_> = by_rank.iter().enumerate().map(rank).collect();
@@ -148,8 +148,8 @@ impl Design {
             input_chunks: rank.input_chunks * instances,
             output_chunks: rank.output_chunks * instances,
             scratch_chunks: rank.scratch_chunks * instances,
-            semaphores: Vec::new(),
             blocks: blocks.collect(),
+            ..Rank::default()
         }
     }
 }

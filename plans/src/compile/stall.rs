@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::channels::Fifo;
-use crate::export::FIFO_ROOM;
+use crate::msccl::FIFO_ROOM;
 use crate::program::{Action, Fold, Rank, Step};
 
 /// A deadlock.

@@ -4,7 +4,7 @@ use super::Design;
 use super::cells::{Cell, Cells, LateCopy};
 use super::timing::{Moment, Timing};
 use crate::dataflow::{Source, Value};
-use crate::export::MOST_COUNT;
+use crate::msccl::MOST_COUNT;
 
 /// Writes the sum of its message, if it has one, and its sources. Each list of cells is contiguous.
 pub struct Task {

@@ -31,6 +31,7 @@ pub use mistake::{Cause, Mistake};
 
 use crate::compile::{Design, Hint};
 use crate::dataflow::Dataflow;
+use crate::program::printable;
 use crate::{Defect, Flaw, Format, Plan, Purpose, limits};
 use record::{Record, Space};
 
@@ -68,9 +69,8 @@ impl Composer {
     #[track_caller]
     fn of(name: &str, purpose: Purpose, ranks: usize, chunks: [usize; 2]) -> Self {
         let (made_at, record) = (Location::caller(), RefCell::default());
-        let name = name.chars().filter(|it| !it.is_control()).collect();
         Self {
-            name,
+            name: printable(name),
             purpose,
             root: 0,
             ranks,

@@ -1,10 +1,7 @@
 //! From a file's bytes to a [`Program`].
 
 mod json;
-mod json_v1;
-mod json_v2;
 mod xml;
-mod xml_steps;
 
 use std::fmt::Display;
 
@@ -93,8 +90,4 @@ fn place<T>(list: &mut Vec<Option<T>>, what: &str, id: usize, item: T) -> Result
         list.resize_with(id + 1, || None);
     }
     list[id].replace(item).map_or(Ok(()), |_| Err(format!("{what} {id} comes twice")))
-}
-
-fn printable(name: &str) -> String {
-    name.chars().filter(|it| !it.is_control()).take(200).collect()
 }

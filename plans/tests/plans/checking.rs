@@ -53,6 +53,24 @@ fn what_a_plan_leaves_to_its_runtime_is_noted() {
 }
 
 #[test]
+fn uneven_chunks_are_served_where_no_step_mixes_their_lengths() {
+    let verdict = |collective, groups: usize, text| {
+        let text =
+            v1(collective, text).replace("\"inputChunks\"", &format!("\"chunkGroups\": {groups}, \"inputChunks\""));
+        let (_, proof) = check(text).unwrap();
+        (proof.divisor, proof.notes.contains(&Note::NeedsEqualChunks))
+    };
+    assert_eq!(verdict("allreduce", 1, "rrcs oR @oR < iR @iR"), (1, false));
+    assert_eq!(verdict("allreduce", 2, "rrcs oR @oR < iR @iR"), (2, false));
+    assert_eq!(verdict("allreduce", 1, "put @sP < iP; signal; wait; rs oR @oR < iR sR"), (1, false));
+    // Chunk 1 of the input may be shorter than chunk 0 of the scratch.
+    assert_eq!(verdict("allreduce", 1, "put @s0 < iP; signal; wait; rs oR @oR < iR s0"), (2, true));
+    assert_eq!(verdict("allreduce", 2, "put @s0 < iP; signal; wait; rs oR @oR < iR s0"), (2, false));
+    assert_eq!(verdict("alltoall", 1, "copy oR < iR; get oP < @iR"), (1, true));
+    assert_eq!(verdict("sendrecv", 1, "put @o0 < i0; put @o1 < i1"), (1, false));
+}
+
+#[test]
 fn faults_of_two_sided_plans() {
     let ring = samples::rings(3, &[1]);
     let with = |from, to| ring.replacen(from, to, 1);

@@ -4,4 +4,5 @@ mod corpus;
 mod files;
 mod lowering;
 mod samples;
+mod stored;
 mod support;

@@ -9,7 +9,7 @@ fn the_file_has_what_msccl_reads() {
         plan.input(1 - rank, rank).reduce_into(plan.input(rank, rank)).copy_to(plan.output(rank, 0));
     }
     let plan = plan.compile().unwrap();
-    let start = r#"<algo name="&lt;a &quot;b&quot; &amp; c&gt;" proto="LL" nchannels="1" nchunksperloop="2" ngpus="2" coll="reduce_scatter" inplace="0" outofplace="1" minBytes="1024" maxBytes="4096">
+    let start = r#"<algo name="&lt;a &quot;b&quot; &amp; c&gt;" proto="LL" nchannels="1" nchunksperloop="2" ngpus="2" coll="reduce_scatter" inplace="0" outofplace="1" minBytes="1024" maxBytes="4096" anycclFormat="1">
   <gpu id="0" i_chunks="2" o_chunks="1" s_chunks="0">
     <tb id="0" send="1" recv="1" chan="0">
       <step s="0" type="s" srcbuf="i" srcoff="1" dstbuf="i" dstoff="1" cnt="1" depid="-1" deps="-1" hasdep="0"/>
@@ -47,6 +47,8 @@ fn a_plan_beyond_msccl_compiles_but_is_not_exported() {
     let refusal = |composer: Composer| composer.compile().unwrap().to_xml(Protocol::Simple).unwrap_err().to_string();
     assert_eq!(refusal(ring(2, 1).instances(33)), "the number of channels is 33, and MSCCL's limit is 32");
     assert_eq!(refusal(ring(129, 1)), "the number of steps in block 0 of rank 0 is 257, and MSCCL's limit is 256");
+    let long_name = Composer::custom(&"&".repeat(60), 1, 1, 1);
+    assert_eq!(refusal(long_name), "the length of its name is 300, and MSCCL's limit is 255");
     let star = |ranks, channel: Option<usize>| {
         let plan = Composer::custom("star", ranks, 1, 1);
         let source = channel.map_or(plan.input(0, 0), |channel| plan.input(0, 0).on(channel));

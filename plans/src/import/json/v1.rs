@@ -5,8 +5,11 @@ use std::collections::HashMap;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::json::{self, ChannelType, Json, Pairing, RankGroup, nth, packets, required};
-use super::{Malformed, buffer};
+use super::actions::{self, packets};
+use super::channels::{ChannelType, Pairing, RankGroup};
+use super::{Block, Gpu, Json, nth, required};
+use crate::import::{Malformed, buffer, positive};
+use crate::limits;
 use crate::program::{Action, Link, LinkKind, Operand, Rank};
 
 const OPERATIONS: &[&str] = &[
@@ -16,14 +19,10 @@ const OPERATIONS: &[&str] = &[
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Gpu<'a> {
-    input_chunks: usize,
-    output_chunks: usize,
-    scratch_chunks: usize,
-    #[serde(default)]
+struct Declarations<'a> {
+    chunk_groups: Option<usize>,
+    #[serde(default, borrow)]
     channels: Vec<Declaration<'a>>,
-    #[serde(borrow)]
-    threadblocks: Vec<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -37,15 +36,6 @@ struct Declaration<'a> {
     connected_to: Vec<usize>,
     #[serde(default)]
     rank_groups: Vec<RankGroup>,
-}
-
-#[derive(Deserialize)]
-struct Block<'a> {
-    id: usize,
-    #[serde(default)]
-    channels: Vec<Selection<'a>>,
-    #[serde(borrow)]
-    ops: Vec<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -104,20 +94,19 @@ enum Channel<'a> {
 /// By local buffer, remote buffer and type. Every index counts within one key.
 type Channels<'a> = HashMap<(&'a str, &'a str, ChannelType), Vec<Channel<'a>>>;
 
-pub fn rank<'a>(json: &Json<'a>, raw: &'a RawValue, rank: usize) -> Result<Rank, Malformed> {
-    let gpu: Gpu<'_> = json.parse(raw)?;
-    let declared = declare(json, &gpu.channels).map_err(json.blame(raw))?;
-    let blocks = json.blocks(&gpu.threadblocks, |raw| {
-        let (block, mut steps): (Block<'_>, _) = (json.parse(raw)?, Vec::new());
-        let blame = |cause| json.blame(raw)(format!("rank {rank}, block {}: {cause}", block.id));
-        let scope = Scope { rank, channels: select(&declared, &block.channels).map_err(blame)? };
-        for (step, &raw) in block.ops.iter().enumerate() {
-            let (op, origin): (Operation<'_>, _) = (json.parse(raw)?, json::position(rank, block.id, step));
-            json.add(&mut steps, raw, origin, (op.name, OPERATIONS), || scope.actions(&op))?;
-        }
-        Ok((block.id, steps))
+/// It lacks its numbers of chunks.
+pub(super) fn rank<'a>(json: &Json<'a>, raw: &'a RawValue, gpu: &Gpu<'a>) -> Result<Rank, Malformed> {
+    let Declarations { chunk_groups, channels } = json.parse(raw)?;
+    let groups = positive("chunkGroups", chunk_groups.unwrap_or(1), limits::CHUNKS).map_err(json.blame(raw))?;
+    let declared = declare(json, &channels).map_err(json.blame(raw))?;
+    let scope_of = |block: &Block<'_, Selection<'a>>| {
+        select(&declared, &block.channels).map(|channels| Scope { rank: gpu.id, channels })
+    };
+    let blocks = json.blocks(gpu, scope_of, |scope, steps, raw, origin| {
+        let op: Operation<'_> = json.parse(raw)?;
+        json.add(steps, raw, origin, (op.name, OPERATIONS), || scope.actions(&op))
     })?;
-    Ok(Rank { blocks, ..json.rank(raw, [gpu.input_chunks, gpu.output_chunks, gpu.scratch_chunks])? })
+    Ok(Rank { blocks, chunk_groups: Some(groups), ..Rank::default() })
 }
 
 fn declare<'a>(json: &Json<'_>, declarations: &'a [Declaration<'a>]) -> Result<Channels<'a>, String> {
@@ -128,7 +117,7 @@ fn declare<'a>(json: &Json<'_>, declarations: &'a [Declaration<'a>]) -> Result<C
             list.push(Channel::Peer(pairing.next(*r#type, peer, json.ranks)?));
         }
         for group in rank_groups {
-            list.push(Channel::Switch(json.members(group)?));
+            list.push(Channel::Switch(group.members(json.ranks)?));
         }
     }
     Ok(channels)
@@ -196,28 +185,23 @@ impl Scope<'_> {
 
         let (mut sources, mut destinations) = match op.name {
             "nop" => return Ok(Vec::new()),
-            "barrier" => return json::barrier(op.barrier_id, op.nthread_blocks),
+            "barrier" => return actions::barrier(op.barrier_id, op.nthread_blocks),
             "signal" => return Ok(links(outs()?).map(|link| Action::Signal { link, is_relaxed: false }).collect()),
             "wait" => return Ok(links(ins()?).map(|link| Action::Wait { link, is_relaxed: false }).collect()),
             "flush" => return Ok(links(outs()?).map(Action::Flush).collect()),
             "put" | "pws" | "pwsf" | "ppkt" | "rppkt" => {
-                let mut actions = Vec::new();
+                let mut puts = Vec::new();
                 for (at, (link, to)) in outs()?.into_iter().enumerate() {
                     let from = end(&op.srcs, at, &|| required("srcs", op.srcoff), op.o_buff)?;
-                    actions.extend(json::put(
-                        op.name,
-                        from,
-                        to,
-                        chunks()?,
-                        (link.kind == LinkKind::Port).then_some(link),
-                    )?);
+                    let port = (link.kind == LinkKind::Port).then_some(link);
+                    puts.extend(actions::put(op.name, from, to, chunks()?, port)?);
                 }
-                return Ok(actions);
+                return Ok(puts);
             }
             "get" => {
                 let get = |(at, from)| {
                     let to = end(&op.dsts, at, &|| required("dsts", op.dstoff), op.i_buff)?;
-                    Ok(Action::Fold(json::fold(vec![from], vec![to], chunks()?)?.into()))
+                    Ok(Action::Fold(actions::fold(vec![from], vec![to], chunks()?)?.into()))
                 };
                 return operands(ins()?).enumerate().map(get).collect();
             }
@@ -244,6 +228,6 @@ impl Scope<'_> {
             "rspkt" => destinations.extend(operands(outs()?).map(packets).collect::<Result<Vec<_>, _>>()?),
             _ => {}
         }
-        Ok(vec![Action::Fold(json::fold(sources, destinations, chunks()?)?.into())])
+        Ok(vec![Action::Fold(actions::fold(sources, destinations, chunks()?)?.into())])
     }
 }

@@ -1,15 +1,18 @@
 //! MSCCL's XML: `algo` > `gpu` > `tb` > `step`.
 
+mod steps;
+
 use std::borrow::Cow;
 use std::str::FromStr;
 
 use quick_xml::events::{BytesStart, Event};
 use quick_xml::{Reader, XmlVersion};
 
-use super::xml_steps::{self, Block};
-use super::{Malformed, Text, among, at_most, place, positive, printable};
+use super::{Malformed, Text, among, at_most, place, positive};
 use crate::limits;
-use crate::program::{Buffer, Format, Program, Purpose, Rank};
+use crate::msccl::{FORMAT, FORMAT_KEY};
+use crate::program::{Buffer, Format, Program, Purpose, Rank, printable};
+use steps::Block;
 
 /// Where MSCCL stops using a plan that gives no bound.
 const DEFAULT_MOST_BYTES: u64 = (128 << 20) - 1;
@@ -135,7 +138,7 @@ impl Builder {
         {
             place(&mut gpu.blocks, "block", block.id, block)?;
         } else if let Some(Gpu { id, mut rank, blocks, copies }) = self.gpu.take_if(|_| depth == 2) {
-            rank.blocks = xml_steps::finish(blocks, copies)?;
+            rank.blocks = steps::finish(blocks, copies)?;
             place(&mut self.ranks, "rank", id, rank)?;
         }
         Ok(())
@@ -154,6 +157,9 @@ impl Builder {
 }
 
 fn header(algo: &Element<'_>) -> Result<Program, String> {
+    if let Some(format) = algo.optional::<u64>(FORMAT_KEY)?.filter(|format| !(1..=FORMAT).contains(format)) {
+        return Err(format!("anyccl has written the plan in format {format}, and this release reads format {FORMAT}"));
+    }
     let name = algo.text("name").unwrap_or("");
     // ncclize names its plans like `Broadcast(n=4,root=0)-Line(n=4)`, and labels the rooted ones `custom`.
     let (title, arguments) = name.split(')').next().and_then(|it| it.split_once('(')).unwrap_or_default();

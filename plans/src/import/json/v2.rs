@@ -5,8 +5,10 @@ use std::collections::HashMap;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::json::{self, ChannelType, Json, Pairing, RankGroup, nth, packets, required};
-use super::{Malformed, among, buffer, positive};
+use super::actions::{self, packets};
+use super::channels::{ChannelType, Pairing, RankGroup};
+use super::{Block, Gpu, Json, nth, required};
+use crate::import::{Malformed, among, at_most, buffer, positive};
 use crate::limits;
 use crate::program::{Action, Buffer, Link, Operand, Origin, Rank, Step};
 
@@ -45,18 +47,13 @@ const OPERATIONS: &[&str] = &[
 ];
 
 #[derive(Deserialize)]
-struct Gpu<'a> {
-    input_chunks: usize,
-    output_chunks: usize,
-    scratch_chunks: usize,
-    #[serde(default)]
+struct Declarations<'a> {
+    #[serde(default, borrow)]
     channels: Vec<Declaration<'a>>,
-    #[serde(default)]
+    #[serde(default, borrow)]
     remote_buffers: Vec<RemoteBuffer<'a>>,
     #[serde(default)]
     semaphores: Vec<Semaphore>,
-    #[serde(borrow)]
-    threadblocks: Vec<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -79,17 +76,6 @@ struct RemoteBuffer<'a> {
 #[derive(Deserialize)]
 struct Semaphore {
     init_value: u32,
-}
-
-#[derive(Deserialize)]
-struct Block<'a> {
-    id: usize,
-    #[serde(default)]
-    channels: Vec<Selection>,
-    #[serde(default)]
-    remote_buffer_refs: Vec<Selection>,
-    #[serde(borrow)]
-    ops: Vec<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -151,24 +137,18 @@ struct Scope<'a> {
     remote: HashMap<ChannelType, Vec<(usize, Buffer)>>,
 }
 
-pub fn rank<'a>(json: &Json<'a>, raw: &'a RawValue, rank: usize) -> Result<Rank, Malformed> {
-    let gpu: Gpu<'_> = json.parse(raw)?;
-    let declared = Scope::of_rank(json, &gpu, rank).map_err(json.blame(raw))?;
-    let blocks = json.blocks(&gpu.threadblocks, |raw| {
-        let (block, mut steps): (Block<'_>, _) = (json.parse(raw)?, Vec::new());
-        let blame = |cause| json.blame(raw)(format!("rank {rank}, block {}: {cause}", block.id));
-        let scope = declared.of_block(json, &gpu, &block).map_err(blame)?;
-        for (step, &raw) in block.ops.iter().enumerate() {
-            scope.add(json, &mut steps, raw, json::position(rank, block.id, step), None)?;
-        }
-        Ok((block.id, steps))
-    })?;
-    let semaphores = gpu.semaphores.iter().map(|it| it.init_value as usize).collect();
-    Ok(Rank { blocks, semaphores, ..json.rank(raw, [gpu.input_chunks, gpu.output_chunks, gpu.scratch_chunks])? })
+/// It lacks its numbers of chunks.
+pub(super) fn rank<'a>(json: &Json<'a>, raw: &'a RawValue, gpu: &Gpu<'a>) -> Result<Rank, Malformed> {
+    let declarations: Declarations<'_> = json.parse(raw)?;
+    let declared = Scope::of_rank(json, &declarations, gpu.id).map_err(json.blame(raw))?;
+    let scope_of = |block: &Block<'_, _>| declared.of_block(json, &declarations, block);
+    let blocks = json.blocks(gpu, scope_of, |scope, steps, raw, origin| scope.add(json, steps, raw, origin, None))?;
+    let semaphores = declarations.semaphores.iter().map(|it| it.init_value as usize).collect();
+    Ok(Rank { blocks, semaphores, ..Rank::default() })
 }
 
 impl<'a> Scope<'a> {
-    fn of_rank(json: &Json<'_>, gpu: &'a Gpu<'_>, rank: usize) -> Result<Self, String> {
+    fn of_rank(json: &Json<'_>, gpu: &'a Declarations<'_>, rank: usize) -> Result<Self, String> {
         let (mut scope, mut pairing) =
             (Self { rank, semaphores: gpu.semaphores.len(), ..Self::default() }, Pairing::default());
         for Declaration { channel_type, connected_to, buffer_type, rank_groups } in &gpu.channels {
@@ -176,13 +156,13 @@ impl<'a> Scope<'a> {
                 scope.links.entry(*channel_type).or_default().push(pairing.next(*channel_type, peer, json.ranks)?);
             }
             for group in rank_groups {
-                scope.groups.push((buffer(required("buffer_type", *buffer_type)?)?, json.members(group)?));
+                scope.groups.push((buffer(required("buffer_type", *buffer_type)?)?, group.members(json.ranks)?));
             }
         }
         Ok(scope)
     }
 
-    fn of_block(&self, json: &Json<'_>, gpu: &Gpu<'_>, block: &Block<'_>) -> Result<Self, String> {
+    fn of_block(&self, json: &Json<'_>, gpu: &Declarations<'_>, block: &Block<'_, Selection>) -> Result<Self, String> {
         let mut scope = Self { rank: self.rank, semaphores: self.semaphores, ..Self::default() };
         for Selection { channel_type, channel_ids } in &block.channels {
             for &id in channel_ids {
@@ -256,7 +236,7 @@ impl<'a> Scope<'a> {
             if let Some(id) = switch_channel_id {
                 let (buffer, members) = nth("switch channel", &self.groups, id)?;
                 operands.extend(members.iter().map(|&rank| Operand { rank, buffer, index }));
-                super::at_most("the number of operands", operands.len(), limits::OPERANDS)?;
+                at_most("the number of operands", operands.len(), limits::OPERANDS)?;
             } else if let Some(id) = buffer_id {
                 let remote = self.remote.get(&op.channel_type).map_or(&[][..], Vec::as_slice);
                 operands.push(nth("remote buffer", remote, id).map(|(rank, buffer)| Operand {
@@ -282,7 +262,7 @@ impl<'a> Scope<'a> {
         let first = || Ok::<_, String>(([nth("source", all.0, 0)?], [nth("destination", all.1, 0)?]));
         match op.name {
             "nop" => Ok(Vec::new()),
-            "barrier" => json::barrier(op.barrier_id, op.num_threadblocks),
+            "barrier" => actions::barrier(op.barrier_id, op.num_threadblocks),
             "signal" | "rlxsignal" => on_links(&|link| Action::Signal { link, is_relaxed }),
             "wait" | "rlxwait" => on_links(&|link| Action::Wait { link, is_relaxed }),
             "flush" => on_links(&Action::Flush),
@@ -315,13 +295,13 @@ impl<'a> Scope<'a> {
             let [source, destination] = self.operands(op, &[from, to])?[..] else {
                 return Err("it cannot use a switch channel".into());
             };
-            actions.extend(json::put(op.name, source, destination, length(&[from], &[to])?, port)?);
+            actions.extend(actions::put(op.name, source, destination, length(&[from], &[to])?, port)?);
         }
         Ok(actions)
     }
 
     fn fold(&self, op: &Operation<'_>, from: &[Range<'_>], to: &[Range<'_>]) -> Result<Vec<Action>, String> {
-        let mut fold = json::fold(self.operands(op, from)?, self.operands(op, to)?, length(from, to)?)?;
+        let mut fold = actions::fold(self.operands(op, from)?, self.operands(op, to)?, length(from, to)?)?;
         // The operands from these on are packets.
         let (source, destination) = match op.name {
             "cpkt" => (usize::MAX, 0),

@@ -1,15 +1,19 @@
-//! What the two JSON formats of MSCCL++ have in common.
+//! The two JSON formats of MSCCL++, as far as they nest alike: `gpus` > `threadblocks` > `ops`.
+
+mod actions;
+mod channels;
+mod v1;
+mod v2;
 
 use std::cell::Cell;
-use std::collections::HashMap;
 
 use serde::Deserialize;
 use serde_json::Number;
 use serde_json::value::RawValue;
 
-use super::{Malformed, Text, among, at_most, json_v1, json_v2, operation, place, positive, printable};
+use super::{Malformed, Text, among, at_most, operation, place, positive};
 use crate::limits;
-use crate::program::{Action, Buffer, Fold, Format, Link, LinkKind, Operand, Origin, Program, Purpose, Rank, Step};
+use crate::program::{Action, Format, Origin, Program, Purpose, Rank, Step, printable};
 
 /// With `reuse_resources`.
 const FIXED_SCRATCH_BYTES: u64 = 64 << 20;
@@ -34,37 +38,43 @@ struct Header<'a> {
 }
 
 #[derive(Deserialize)]
-struct Identity {
-    id: usize,
+struct Version {
     #[serde(rename = "inputChunks")]
     input_chunks_of_v1: Option<usize>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, strum::Display)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum ChannelType {
-    #[serde(alias = "sm")]
-    Memory,
-    #[serde(alias = "proxy")]
-    Port,
-    #[serde(alias = "nvls")]
-    Switch,
-    #[default]
-    None,
+/// Each format reads the rank's channels and the like from the same text.
+#[derive(Deserialize)]
+struct Gpu<'a> {
+    id: usize,
+    #[serde(alias = "inputChunks")]
+    input_chunks: usize,
+    #[serde(alias = "outputChunks")]
+    output_chunks: usize,
+    #[serde(alias = "scratchChunks")]
+    scratch_chunks: usize,
+    #[serde(borrow)]
+    threadblocks: Vec<&'a RawValue>,
 }
 
+/// `S` selects from what its rank declares.
 #[derive(Deserialize)]
-pub struct RankGroup {
-    pub ranks: Vec<usize>,
+struct Block<'a, S> {
+    id: usize,
+    #[serde(default = "Vec::new")]
+    channels: Vec<S>,
+    #[serde(default = "Vec::new")]
+    remote_buffer_refs: Vec<S>,
+    #[serde(borrow)]
+    ops: Vec<&'a RawValue>,
 }
 
 /// Each rank, block and operation is parsed by itself, so that its place in the file is known.
-pub struct Json<'a> {
+struct Json<'a> {
     text: &'a Text<'a>,
     /// The text with blanks for its comments.
     plain: &'a str,
-    pub ranks: usize,
+    ranks: usize,
     operands: Cell<usize>,
 }
 
@@ -80,12 +90,16 @@ pub fn import(text: &Text<'_>) -> Result<Program, Malformed> {
     let at_start = |cause| text.error(0, cause);
     json.ranks = positive("the number of ranks", header.gpus.len(), limits::RANKS).map_err(at_start)?;
 
-    let is_v1 = json.parse::<Identity>(header.gpus[0])?.input_chunks_of_v1.is_some();
+    let is_v1 = json.parse::<Version>(header.gpus[0])?.input_chunks_of_v1.is_some();
     let mut ranks = Vec::new();
-    for &gpu in &header.gpus {
-        let id = among("rank", json.parse::<Identity>(gpu)?.id, json.ranks).map_err(json.blame(gpu))?;
-        let rank = if is_v1 { json_v1::rank(&json, gpu, id) } else { json_v2::rank(&json, gpu, id) }?;
-        place(&mut ranks, "rank", id, rank).map_err(json.blame(gpu))?;
+    for &raw in &header.gpus {
+        let gpu: Gpu<'_> = json.parse(raw)?;
+        let id = among("rank", gpu.id, json.ranks).map_err(json.blame(raw))?;
+        let rank = if is_v1 { v1::rank(&json, raw, &gpu) } else { v2::rank(&json, raw, &gpu) }?;
+        let [input, output, scratch] = [gpu.input_chunks, gpu.output_chunks, gpu.scratch_chunks]
+            .map(|chunks| at_most("a number of chunks", chunks, limits::CHUNKS).map_err(json.blame(raw)));
+        let rank = Rank { input_chunks: input?, output_chunks: output?, scratch_chunks: scratch?, ..rank };
+        place(&mut ranks, "rank", id, rank).map_err(json.blame(raw))?;
     }
     // Some tools save the largest integer as a float.
     let bytes = |number: Option<Number>| number.and_then(|it| it.as_u64().or(it.as_f64().map(|float| float as u64)));
@@ -137,39 +151,38 @@ impl<'a> Json<'a> {
         })
     }
 
-    pub fn parse<T: Deserialize<'a>>(&self, raw: &'a RawValue) -> Result<T, Malformed> {
+    fn parse<T: Deserialize<'a>>(&self, raw: &'a RawValue) -> Result<T, Malformed> {
         self.parse_text(raw.get())
     }
 
     /// For `map_err`.
-    pub fn blame(&self, raw: &RawValue) -> impl Fn(String) -> Malformed {
+    fn blame(&self, raw: &RawValue) -> impl Fn(String) -> Malformed {
         move |cause| self.text.error(self.offset(raw.get()), cause)
     }
 
-    /// A rank that lacks its blocks.
-    pub fn rank(&self, raw: &RawValue, chunks: [usize; 3]) -> Result<Rank, Malformed> {
-        let [input, output, scratch] =
-            chunks.map(|chunks| at_most("a number of chunks", chunks, limits::CHUNKS).map_err(self.blame(raw)));
-        Ok(Rank { input_chunks: input?, output_chunks: output?, scratch_chunks: scratch?, ..Rank::default() })
-    }
-
-    /// `block` returns the id and the steps of one.
-    pub fn blocks(
+    /// `scope_of` finds what a block's operations can name, and `add` adds the steps of one.
+    fn blocks<S: Deserialize<'a>, C>(
         &self,
-        raws: &[&'a RawValue],
-        block: impl Fn(&'a RawValue) -> Result<(usize, Vec<Step>), Malformed>,
+        gpu: &Gpu<'a>,
+        scope_of: impl Fn(&Block<'a, S>) -> Result<C, String>,
+        add: impl Fn(&C, &mut Vec<Step>, &'a RawValue, Origin) -> Result<(), Malformed>,
     ) -> Result<Vec<Vec<Step>>, Malformed> {
-        let mut blocks = Vec::new();
-        for &raw in raws {
-            let (id, steps) = block(raw)?;
-            let id = at_most("a block's id", id, limits::BLOCKS - 1);
-            id.and_then(|id| place(&mut blocks, "block", id, steps)).map_err(self.blame(raw))?;
+        let (rank, mut blocks) = (gpu.id, Vec::new());
+        for &raw in &gpu.threadblocks {
+            let (block, blame): (Block<'_, S>, _) = (self.parse(raw)?, self.blame(raw));
+            let id = at_most("a block's id", block.id, limits::BLOCKS - 1).map_err(&blame)?;
+            let scope = scope_of(&block).map_err(|cause| blame(format!("rank {rank}, block {id}: {cause}")))?;
+            let mut steps = Vec::new();
+            for (step, &raw) in block.ops.iter().enumerate() {
+                add(&scope, &mut steps, raw, Origin { rank, block: id, step, inner: None, name: "", line: 0 })?;
+            }
+            place(&mut blocks, "block", id, steps).map_err(blame)?;
         }
         Ok(blocks.into_iter().map(Option::unwrap_or_default).collect())
     }
 
     /// Adds the steps of the operation `raw`, which is to have a name among the `known`.
-    pub fn add(
+    fn add(
         &self,
         steps: &mut Vec<Step>,
         raw: &RawValue,
@@ -189,69 +202,12 @@ impl<'a> Json<'a> {
         }
         Ok(())
     }
-
-    /// Checks a switch channel's members.
-    pub fn members<'g>(&self, group: &'g RankGroup) -> Result<&'g [usize], String> {
-        positive("the size of a rank group", group.ranks.len(), self.ranks)?;
-        group.ranks.iter().try_for_each(|&rank| among("rank", rank, self.ranks).map(drop))?;
-        Ok(&group.ranks)
-    }
 }
 
-/// Numbers a rank's channels as they pair with the peers': in file order, by peer and type.
-#[derive(Default)]
-pub struct Pairing(HashMap<(usize, LinkKind), usize>);
-
-impl Pairing {
-    pub fn next(&mut self, channel_type: ChannelType, peer: usize, ranks: usize) -> Result<Link, String> {
-        let kind = if channel_type == ChannelType::Port { LinkKind::Port } else { LinkKind::Memory };
-        let count = self.0.entry((among("rank", peer, ranks)?, kind)).or_default();
-        *count += 1;
-        Ok(Link { peer, kind, number: *count - 1 })
-    }
-}
-
-/// The position of an operation whose name and line are not known yet.
-pub fn position(rank: usize, block: usize, step: usize) -> Origin {
-    Origin { rank, block, step, inner: None, name: "", line: 0 }
-}
-
-pub fn nth<T: Copy>(what: &str, list: &[T], index: usize) -> Result<T, String> {
+fn nth<T: Copy>(what: &str, list: &[T], index: usize) -> Result<T, String> {
     among(what, index, list.len()).map(|index| list[index])
 }
 
-pub fn required<T>(key: &str, value: Option<T>) -> Result<T, String> {
+fn required<T>(key: &str, value: Option<T>) -> Result<T, String> {
     value.ok_or_else(|| format!("`{key}` is missing"))
-}
-
-pub fn packets(operand: Operand) -> Result<Operand, String> {
-    match operand.buffer {
-        Buffer::Scratch => Ok(Operand { buffer: Buffer::Packets, ..operand }),
-        _ => Err(format!("packets live in scratch, not in {operand}")),
-    }
-}
-
-pub fn fold(sources: Vec<Operand>, destinations: Vec<Operand>, chunks: usize) -> Result<Fold, String> {
-    positive("the number of sources", sources.len(), usize::MAX)?;
-    positive("the number of destinations", destinations.len(), usize::MAX)?;
-    Ok(Fold { sources, destinations, chunks: at_most("its length", chunks, limits::CHUNKS)?, ..Fold::default() })
-}
-
-pub fn barrier(id: Option<usize>, blocks: Option<usize>) -> Result<Vec<Action>, String> {
-    let blocks = positive("its number of blocks", blocks.unwrap_or(0), limits::BLOCKS)?;
-    Ok(vec![Action::Barrier { id: required("barrier_id", id)?, blocks }])
-}
-
-/// One copy by an operation of the `put` family, through `port` if it has one.
-pub fn put(name: &str, from: Operand, to: Operand, chunks: usize, port: Option<Link>) -> Result<Vec<Action>, String> {
-    if let Some(link) = port.filter(|link| link.peer != to.rank) {
-        return Err(format!("{to} cannot be reached through the {link}"));
-    }
-    // A port cannot pack: it ships packets as they are.
-    let ignores_flags = name == "ppkt" && port.is_some();
-    let from = if name == "rppkt" || ignores_flags { packets(from)? } else { from };
-    let to = if name.ends_with("pkt") { packets(to)? } else { to };
-    let copy = Action::Fold(Fold { port, ignores_flags, ..fold(vec![from], vec![to], chunks)? }.into());
-    let signal = port.filter(|_| name.starts_with("pws")).map(|link| Action::Signal { link, is_relaxed: false });
-    Ok([copy].into_iter().chain(signal).chain(port.filter(|_| name == "pwsf").map(Action::Flush)).collect())
 }

@@ -1,8 +1,9 @@
 //! The blocks and steps of MSCCL's XML.
 
-use super::xml::Element;
-use super::{among, at_most, buffer, operation};
+use super::Element;
+use crate::import::{among, at_most, buffer, operation};
 use crate::limits;
+use crate::msccl::Entry;
 use crate::program::{Action, Buffer, Fold, Link, LinkKind, Operand, Origin, Step};
 
 const OPERATIONS: &[&str] = &["s", "r", "rcs", "rrc", "rrs", "rrcs", "cpy", "re", "nop"];
@@ -12,15 +13,7 @@ pub struct Block {
     rank: usize,
     send: Option<Link>,
     recv: Option<Link>,
-    entries: Vec<Entry>,
-}
-
-/// A step as the file has it.
-struct Entry {
-    origin: Origin,
-    awaits: Option<(usize, usize)>,
-    fold: Option<Fold>,
-    publishes: bool,
+    entries: Vec<(Origin, Entry)>,
 }
 
 impl Block {
@@ -45,7 +38,7 @@ impl Block {
         let (sources, destinations) = (operand(Buffer::Input, "i_off")?, operand(Buffer::Output, "o_off")?);
         let origin = Origin { rank: self.rank, block: 0, step: self.entries.len(), inner: None, name: "copy", line };
         let fold = Some(Fold { sources, destinations, chunks: 1, ..Fold::default() });
-        self.entries.push(Entry { origin, awaits: None, fold, publishes: true });
+        self.entries.push((origin, Entry { awaits: None, fold, publishes: true }));
         Ok(())
     }
 
@@ -55,12 +48,12 @@ impl Block {
         let entry = || {
             let name = operation(element.text("type").ok_or("`type` is missing")?, OPERATIONS)?;
             let awaited = |block| element.number("deps").map(|step| (block, step));
-            Ok(Entry {
-                origin: Origin { rank, block, step, inner: None, name, line },
+            let entry = Entry {
                 awaits: element.unless_negative("depid")?.map(awaited).transpose()?,
                 fold: (name != "nop").then(|| self.fold(name, element)).transpose()?,
                 publishes: name != "nop" && element.flag("hasdep")? == Some(true),
-            })
+            };
+            Ok((Origin { rank, block, step, inner: None, name, line }, entry))
         };
         let entry = entry().map_err(|cause: String| format!("rank {rank}, block {block}, step {step}: {cause}"))?;
         self.entries.push(entry);
@@ -96,24 +89,21 @@ impl Block {
     }
 
     /// `first` is what it awaits before anything else.
-    fn into_steps(mut self, first: Option<(usize, usize)>) -> Result<Vec<Step>, String> {
-        self.entries.sort_by_key(|entry| entry.origin.step);
-        if let Some(pair) = self.entries.windows(2).find(|pair| pair[0].origin.step == pair[1].origin.step) {
-            return Err(format!("{} comes twice", pair[1].origin));
+    fn into_steps(mut self, mut first: Option<(usize, usize)>) -> Result<Vec<Step>, String> {
+        self.entries.sort_by_key(|(origin, _)| origin.step);
+        if let Some(pair) = self.entries.windows(2).find(|pair| pair[0].0.step == pair[1].0.step) {
+            return Err(format!("{} comes twice", pair[1].0));
         }
         let (mut steps, mut open_sum) = (Vec::new(), None);
-        for (at, Entry { origin, awaits, mut fold, publishes }) in self.entries.into_iter().enumerate() {
-            let sum = fold.as_ref().filter(|_| origin.name == "re").map(|fold| (fold.destinations[0], fold.chunks));
-            if let Some(fold) = &mut fold {
-                fold.continues = sum.is_some() && sum == open_sum && awaits.is_none();
+        for (origin, mut entry) in self.entries {
+            let origin = Origin { block: self.id, ..origin };
+            let sum = entry.fold.as_ref().filter(|_| origin.name == "re").map(|it| (it.destinations[0], it.chunks));
+            if let Some(fold) = &mut entry.fold {
+                fold.continues = sum.is_some() && sum == open_sum && entry.awaits.is_none();
             }
-            open_sum = sum.filter(|_| !publishes);
-            let awaits = first.filter(|_| at == 0).into_iter().chain(awaits);
-            let actions = awaits
-                .map(|(block, step)| Action::Await { block, step })
-                .chain(fold.map(|fold| Action::Fold(fold.into())))
-                .chain(publishes.then_some(Action::Publish));
-            steps.extend(actions.map(|action| Step { origin: Origin { block: self.id, ..origin }, action }));
+            open_sum = sum.filter(|_| !entry.publishes);
+            steps.extend(first.take().map(|(block, step)| Step { origin, action: Action::Await { block, step } }));
+            steps.extend(entry.into_steps(origin));
         }
         Ok(steps)
     }
