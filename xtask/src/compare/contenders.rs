@@ -1,6 +1,7 @@
 //! Who takes part in a job, and the settings with which each is fastest.
 
 use std::ffi::OsString;
+use std::path::Path;
 use std::{env, thread};
 
 use anyhow::Result;
@@ -23,9 +24,10 @@ impl Contender {
         Self { name, command: Vec::new(), environment: Vec::new() }
     }
 
-    fn under(mut self, mpi: &Mpi, options: &str) -> Self {
-        self.command.push(mpi.home.join("bin/mpiexec").into());
-        self.command.extend(options.split_whitespace().map(OsString::from));
+    /// The launcher's program is in `folder`.
+    fn under(mut self, folder: &Path, launcher: &str) -> Self {
+        self.command = launcher.split_whitespace().map(OsString::from).collect();
+        self.command[0] = folder.join(&self.command[0]).into();
         self
     }
 
@@ -46,20 +48,24 @@ impl Contender {
 /// anyccl comes first.
 pub fn of(job: Job, programs: &Programs, stock_malloc: bool) -> Result<Vec<Contender>> {
     let crowded = job.ranks > thread::available_parallelism()?.get();
-    let hydra = format!("-hosts 127.0.0.1 -n {} -bind-to {}", job.ranks, if crowded { "none" } else { "core" });
+    // Its usual launcher gives each rank a session, which Linux schedules apart. The other libraries' ranks share one.
+    let launcher = if crowded { "bin/mpiexec.gforker" } else { "bin/mpiexec -hosts 127.0.0.1 -bind-to core" };
+    let launcher = format!("{launcher} -n {}", job.ranks);
     let ours = Contender::new(OURS).with("ANYCCL_BACKEND=host NCCL_SOCKET_IFNAME=lo").with(match job.transport {
         Transport::Shm => "",
         Transport::Tcp => "NCCL_SHM_DISABLE=1 NCCL_NET=Socket",
         Transport::Libfabric => "NCCL_SHM_DISABLE=1 NCCL_NET=Libfabric:tcp NCCL_IB_HCA==lo",
     });
     let mut contenders = if job.interface == Interface::Pytorch {
-        vec![ours, Contender::new("gloo").with("GLOO_SOCKET_IFNAME=lo")]
+        // Otherwise its polling thread preempts the one whose lock it needs, and calls take up to ten times as long.
+        let gloo = Contender::new("gloo").under(Path::new(""), "chrt --batch 0");
+        vec![ours, gloo.with("GLOO_SOCKET_IFNAME=lo")]
     } else {
         let [open, mpich, intel] = &programs.mpi;
         // The other two have no TCP but libfabric's, and this one's build does not start on that.
         let open = (job.transport != Transport::Libfabric).then(|| open_mpi(open, job, crowded));
-        let others = [self::mpich(mpich, job, crowded).under(mpich, &hydra), intel_mpi(intel, job, crowded)?];
-        [ours.under(mpich, &hydra)].into_iter().chain(open).chain(others).collect()
+        let others = [self::mpich(mpich, job, crowded).under(&mpich.home, &launcher), intel_mpi(intel, job, crowded)?];
+        [ours.under(&mpich.home, &launcher)].into_iter().chain(open).chain(others).collect()
     };
     let folder = programs.folder;
     for contender in &mut contenders {
@@ -84,7 +90,7 @@ fn peer(mpi: &Mpi) -> Contender {
 
 fn open_mpi(mpi: &Mpi, job: Job, crowded: bool) -> Contender {
     let placement = if crowded { "--oversubscribe --bind-to none" } else { "--bind-to core" };
-    let launched = peer(mpi).under(mpi, &format!("--allow-run-as-root -n {} {placement}", job.ranks));
+    let launched = peer(mpi).under(&mpi.home, &format!("bin/mpiexec --allow-run-as-root -n {} {placement}", job.ranks));
     let (yields, transport) = (u8::from(crowded), if job.transport == Transport::Shm { "sm" } else { "tcp" });
     let waiting = launched.with(&format!("OMPI_MCA_mpi_yield_when_idle={yields}"));
     waiting.with(&format!("OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,{transport} OMPI_MCA_btl_tcp_if_include=lo"))
@@ -103,7 +109,7 @@ fn mpich(mpi: &Mpi, job: Job, crowded: bool) -> Contender {
 fn intel_mpi(mpi: &Mpi, job: Job, crowded: bool) -> Result<Contender> {
     let path = env::var_os("PATH").unwrap_or_default();
     let path = env::join_paths([mpi.home.join("bin")].into_iter().chain(env::split_paths(&path)))?;
-    let launched = peer(mpi).under(mpi, &format!("-hosts 127.0.0.1 -n {}", job.ranks));
+    let launched = peer(mpi).under(&mpi.home, &format!("bin/mpiexec -hosts 127.0.0.1 -n {}", job.ranks));
     let installed = launched.with_path("I_MPI_ROOT", &mpi.home).with_path("PATH", path);
     let waiting = if crowded { "I_MPI_PIN=0 I_MPI_THREAD_YIELD=2 I_MPI_SPIN_COUNT=1" } else { "" };
     Ok(match job.transport {
