@@ -94,6 +94,11 @@ pub fn in_units(bytes: usize) -> String {
     format!("{}{unit}", bytes as f64 / (1u64 << shift) as f64)
 }
 
+/// Like `1 rank` or `2 ranks`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// For `#[serde(with)]`: a value as it is displayed.
 pub mod by_name {
     use std::fmt::Display;

@@ -7,14 +7,19 @@ use anyhow::Result;
 use crate::harness::{Event, Finding, Job, Launcher};
 
 mod ceilings;
+mod elements;
 mod options;
 mod ranks;
 mod report;
+mod rows;
 mod shrink;
+mod starts;
 mod startup;
 mod sweep;
 
+pub use elements::Elements;
 pub use ranks::Ranks;
+pub use rows::by_row;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -23,7 +28,7 @@ pub enum Command {
     /// Measure how long a communicator takes to start, and the memory that it holds after large calls
     Startup(startup::Options),
     /// Measure how long the survivors take to go on without a rank that has died
-    Shrink(shrink::Options),
+    Shrink(starts::Starts),
     /// Measure the latency and the copy rate that no collective can beat
     Ceilings(ceilings::Options),
 }

@@ -4,13 +4,12 @@ use std::iter::successors;
 
 use anyccl::{Algorithm, DataType};
 use anyhow::{Result, ensure};
-use clap::builder::PossibleValue;
 use itertools::{Itertools, iproduct};
 
-use super::ranks::Ranks;
+use super::{Elements, Ranks};
 use crate::harness::{Team, Timing};
-use crate::names::{Selection, at_least, nccl_name, one_or_all, size};
-use crate::reference::{Alignment, Collective, Operator, Trial};
+use crate::names::{at_least, size};
+use crate::reference::{Alignment, Collective, Trial};
 
 /// nccl-tests rounds a rank's block down to a multiple of this.
 const BLOCK_MULTIPLE: usize = 16;
@@ -44,14 +43,8 @@ pub struct Options {
     /// Calls before the timed ones [default: a quarter as many]
     #[arg(short = 'w', long = "warmup_iters", alias = "warmup-iters", value_parser = at_least(0))]
     warmup_iters: Option<usize>,
-    /// The type of the elements; f32, bf16, i64 and the like work too
-    #[arg(short = 'd', long, default_value = "float")]
-    #[arg(value_parser = one_or_all(DataType::ALL, |it| PossibleValue::new(nccl_name(it)).alias(it.to_string())))]
-    datatype: Selection<DataType>,
-    /// The reduction. mulsum multiplies each rank's input by a factor first, which devmulsum reads from memory
-    #[arg(short = 'o', long, default_value = "sum")]
-    #[arg(value_parser = one_or_all(Operator::ALL, |op| PossibleValue::new(op.to_string())))]
-    op: Selection<Operator>,
+    #[command(flatten)]
+    elements: Elements,
     /// The root, or `all` for each in turn
     #[arg(short = 'r', long, default_value = "0", value_parser = root)]
     root: Root,
@@ -85,10 +78,10 @@ impl Options {
             ensure!(collective.has(algorithm), "{collective} has no {algorithm}; its algorithms are {known}");
         }
         let (data_types, sizes) = match collective {
-            Collective::Barrier => (&self.datatype.0[..1], vec![0]),
-            _ => (&self.datatype.0[..], self.sizes()?),
+            Collective::Barrier => (&self.elements.data_types()[..1], vec![0]),
+            _ => (self.elements.data_types(), self.sizes()?),
         };
-        let operators = if collective.reduces() { &self.op.0[..] } else { &[Operator::Sum] };
+        let operators = self.elements.operators(collective.reduces());
         let roots = match self.root {
             _ if !collective.has_root() => 0..=0,
             Root::One(root) => root..=root,

@@ -4,24 +4,10 @@ use std::io::Write;
 
 use anyhow::{Result, ensure};
 
-use super::ranks::Ranks;
-use super::startup::{Times, startups};
+use super::starts::{Starts, Times, startups};
 use crate::harness::Task;
-use crate::names::at_least;
 
-#[derive(clap::Args)]
-pub struct Options {
-    #[command(flatten)]
-    ranks: Ranks,
-    /// How often to lose a rank, each time in new processes
-    #[arg(short = 'n', long, default_value = "9", value_parser = at_least(1))]
-    iters: usize,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-}
-
-pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
+pub fn run(options: &Starts, out: &mut impl Write) -> Result<()> {
     let team = options.ranks.team()?;
     ensure!(team.ranks > 1 && team.ranks_per_process == 1, "losing a rank takes two or more, and no --threads");
     let times = Times::of((0..options.iters).map(|_| startups(&team, Task::Shrink)))?;

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anyccl::launcher::Launched;
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::error::ErrorKind;
 use clap::{ArgMatches, Args, Command, FromArgMatches, Subcommand};
 
@@ -48,24 +48,17 @@ impl Sweep {
         if !options.json {
             report.write_head(out)?;
         }
-        let (mut rows, mut halves, mut first_mistake) = (timings.iter().peekable(), Vec::new(), None);
-        measure(timings.concat(), &mut |findings| {
-            first_mistake = first_mistake.take().or_else(|| findings.iter().find_map(|it| it.first_mistake.clone()));
-            halves.push(findings);
-            if let Some(timings) = rows.next_if(|timings| timings.len() == halves.len()) {
-                let row = report.add(&timings[0], &std::mem::take(&mut halves));
-                if !options.json {
-                    writeln!(out, "{row}")?;
-                }
-            }
-            Ok(())
-        })?;
+        let on_row = |timings: &[Timing], halves: &[Vec<Finding>]| {
+            let row = report.add(&timings[0], halves);
+            if options.json { Ok(()) } else { Ok(writeln!(out, "{row}")?) }
+        };
+        let verdict = super::by_row(&timings, |on_findings| measure(timings.concat(), on_findings), on_row)?;
         if options.json {
             writeln!(out, "{}", serde_json::to_string(&report)?)?;
         } else {
             report.write_foot(out)?;
         }
-        first_mistake.map_or(Ok(()), |mistake| bail!("some results are wrong: {mistake}"))
+        verdict.into_result()
     }
 }
 

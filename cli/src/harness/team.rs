@@ -9,7 +9,7 @@ use anyhow::Result;
 use itertools::{Itertools, iproduct};
 use serde::{Deserialize, Serialize};
 
-use crate::names::{by_name, forced, restriction};
+use crate::names::{by_name, counted, forced, restriction};
 use crate::reference::Collective;
 
 /// Which ranks use registered buffers. The others use the heap on a CPU, and plain device memory on a GPU.
@@ -142,8 +142,8 @@ impl Team {
 
 impl fmt::Display for Team {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (ranks, processes) = (self.ranks, self.ranks_by_process().count());
-        write!(f, "{}, {ranks} {}", self.backends, if ranks == 1 { "rank" } else { "ranks" })?;
+        let (ranks, processes) = (counted(self.ranks, "rank"), self.ranks_by_process().count());
+        write!(f, "{}, {ranks}", self.backends)?;
         write!(f, " in {processes} {}", if processes == 1 { "process" } else { "processes" })?;
         let Config { algorithms, protocols, zero_copy, reproducible, .. } = self.config;
         let traits = [

@@ -7,6 +7,8 @@ use anyccl::Plan;
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
+use crate::names::counted;
+
 #[derive(clap::Args)]
 pub struct Options {
     /// MSCCL XML or MSCCL++ JSON
@@ -46,12 +48,7 @@ pub fn purpose(plan: &Plan) -> String {
         None if !senders.is_empty() => format!(", which receive from {}", senders.iter().format(" ")),
         _ => String::new(),
     };
-    format!(
-        "{} of {} {}{roles}",
-        plan.program().purpose,
-        terms.ranks(),
-        if terms.ranks() == 1 { "rank" } else { "ranks" }
-    )
+    format!("{} of {}{roles}", plan.program().purpose, counted(terms.ranks(), "rank"))
 }
 
 fn describe(file: &Path, plan: &Plan, out: &mut impl Write) -> Result<()> {

@@ -7,15 +7,14 @@ use std::path::PathBuf;
 use anyccl::network::Transport;
 use anyccl::plans::Purpose;
 use anyccl::{DataType, Plan};
-use anyhow::{Result, bail, ensure};
-use clap::builder::PossibleValue;
+use anyhow::{Result, ensure};
 use itertools::{Itertools, iproduct};
 
 use super::check;
-use crate::bench::{Ranks, run_job};
-use crate::harness::{Heat, Job, Launcher, Task, Team, Timing};
-use crate::names::{Selection, at_least, nccl_name, one_or_all, size};
-use crate::reference::{Collective, Operator, Trial};
+use crate::bench::{Elements, Ranks, by_row, run_job};
+use crate::harness::{Finding, Heat, Job, Launcher, Task, Team, Timing};
+use crate::names::{at_least, nccl_name, size};
+use crate::reference::{Collective, Trial};
 
 const USUAL_BYTES: [u64; 2] = [1 << 10, 4 << 20];
 
@@ -44,14 +43,8 @@ pub struct Options {
     /// How often the plan and the built-in choice take turns. The median counts [default: 3 on the CPU, else 1]
     #[arg(long, value_parser = at_least(1))]
     turns: Option<usize>,
-    /// The type of the elements. A sendrecv or custom plan runs on uint32
-    #[arg(short = 'd', long, default_value = "float")]
-    #[arg(value_parser = one_or_all(DataType::ALL, |it| PossibleValue::new(nccl_name(it)).alias(it.to_string())))]
-    datatype: Selection<DataType>,
-    /// The reduction. A custom plan sums
-    #[arg(short = 'o', long, default_value = "sum")]
-    #[arg(value_parser = one_or_all(Operator::ALL, |op| PossibleValue::new(op.to_string())))]
-    op: Selection<Operator>,
+    #[command(flatten)]
+    elements: Elements,
 }
 
 pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
@@ -66,25 +59,18 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
     )?;
 
     let job = Job { team, task: Task::Plan(options.file.canonicalize()?, rows.concat()) };
-    let (mut rows, mut seconds, mut wrong, mut first_mistake) = (rows.iter().peekable(), Vec::new(), 0, None);
-    run_job(&Launcher::of_this_program(None)?, &job, |findings| {
-        first_mistake = first_mistake.take().or_else(|| findings.iter().find_map(|it| it.first_mistake.clone()));
-        wrong += findings.iter().map(|finding| finding.wrong).sum::<usize>();
-        seconds.push(findings.iter().map(|finding| finding.seconds).sum::<f64>() / findings.len() as f64);
-        if let Some(heats) = rows.next_if(|heats| heats.len() == seconds.len()) {
-            writeln!(out, "{}", row(heats, &std::mem::take(&mut seconds), std::mem::take(&mut wrong), job.team.ranks))?;
-        }
-        Ok(())
-    })?;
-    if let Some(mistake) = first_mistake {
-        bail!("some results are wrong: {mistake}");
-    }
+    let launcher = Launcher::of_this_program(None)?;
+    let print = |heats: &[Heat], findings: &[Vec<Finding>]| Ok(writeln!(out, "{}", row(heats, findings))?);
+    by_row(&rows, |on_findings| run_job(&launcher, &job, on_findings), print)?.into_result()?;
     Ok(writeln!(out, "# All results are right, in place and out of place.")?)
 }
 
-fn row(heats: &[Heat], seconds: &[f64], wrong: usize, ranks: usize) -> String {
+/// `findings` are by heat and rank.
+fn row(heats: &[Heat], findings: &[Vec<Finding>]) -> String {
+    let (ranks, wrong) = (findings[0].len(), findings.iter().flatten().map(|finding| finding.wrong).sum::<usize>());
+    let seconds = findings.iter().map(|all| all.iter().map(|finding| finding.seconds).sum::<f64>() / ranks as f64);
     let median = |uses_plan| {
-        let timed = heats.iter().zip(seconds).skip(1).filter(|(heat, _)| heat.uses_plan == uses_plan);
+        let timed = heats.iter().zip(seconds.clone()).skip(1).filter(|(heat, _)| heat.uses_plan == uses_plan);
         let sorted = timed.map(|(_, seconds)| seconds * 1e6).sorted_by(f64::total_cmp).collect_vec();
         sorted.get(sorted.len() / 2).copied()
     };
@@ -124,8 +110,8 @@ impl Options {
             successors(Some(first), |size| size.max(&1).checked_mul(self.stepfactor).filter(|&next| next <= last));
 
         let collective = Collective::ALL.iter().copied().find(|it| Some(it.raw()) == terms.collective);
-        let data_types = if collective.is_some() { &self.datatype.0[..] } else { &[DataType::U32] };
-        let operators = if collective.is_some_and(Collective::reduces) { &self.op.0[..] } else { &[Operator::Sum] };
+        let data_types = if collective.is_some() { self.elements.data_types() } else { &[DataType::U32] };
+        let operators = self.elements.operators(collective.is_some_and(Collective::reduces));
         let collective = collective.unwrap_or(if terms.reduces { Collective::AllReduce } else { Collective::SendRecv });
         let trials = iproduct!(data_types, operators, sizes).map(|(&data_type, &operator, bytes)| {
             let count = Trial::of_size(collective, bytes, data_type, terms.ranks()).count;

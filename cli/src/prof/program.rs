@@ -2,15 +2,15 @@
 
 use std::io;
 use std::mem::zeroed;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::ptr::null_mut;
 
 use libc::{SIG_BLOCK, SIG_DFL, SIG_SETMASK, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, sigset_t};
 
-use crate::run::ends_with_this_process;
+use crate::run::{ends_with_this_process, exit_code};
 
-/// Returns its exit code, as a shell would give it. This process must have one thread.
+/// Returns its exit code. This process must have one thread.
 pub fn run(mut command: Command) -> io::Result<i32> {
     // SAFETY: all zeros are a valid set, the pointers are to locals, and the child only makes a system call.
     let (awaited, before) = unsafe {
@@ -49,5 +49,5 @@ pub fn run(mut command: Command) -> io::Result<i32> {
         while libc::sigtimedwait(&awaited, null_mut(), &zeroed()) > 0 {}
         libc::pthread_sigmask(SIG_SETMASK, &before, null_mut());
     }
-    Ok(status.code().unwrap_or(128 + status.signal().unwrap_or(0)))
+    Ok(exit_code(status))
 }

@@ -9,6 +9,9 @@ use itertools::Itertools;
 use serde::Serialize;
 use serde_json::json;
 
+/// Of the rows, categories and arguments, for the scripts that read them. Later releases only add to those.
+const FORMAT: u32 = 1;
+
 #[derive(Serialize)]
 struct Event<'a> {
     ph: char,
@@ -46,7 +49,7 @@ struct Writer<W> {
 
 /// Returns how many calls and steps it has written. Only one process's are in memory at a time.
 pub fn write(profiles: &[Profile], summary: &Summary<'_>, mut out: impl Write) -> io::Result<usize> {
-    out.write_all(br#"{"displayTimeUnit":"ns","traceEvents":["#)?;
+    write!(out, r#"{{"displayTimeUnit":"ns","otherData":{{"anyccl_format":{FORMAT}}},"traceEvents":["#)?;
     let (timeline, mut total) = (Timeline::new(profiles), 0);
     let mut writer = Writer { out, count: 0, last_id: profiles.len() };
     let first_rank = |profile: &&Profile| profile.ranks.first().map(|rank| rank.info.rank);

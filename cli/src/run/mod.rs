@@ -10,9 +10,10 @@ use anyhow::{Context, Result, ensure};
 
 use crate::names::rank_count;
 
+mod child;
 mod ranks;
 
-pub use ranks::ends_with_this_process;
+pub use child::{ends_with_this_process, exit_code};
 
 const LIBRARIES: [&str; 2] = ["libnccl.so.2", "librccl.so.1"];
 

@@ -1,15 +1,16 @@
 //! Starts a job's ranks on this machine, and ends them all when one fails.
 
 use std::collections::HashMap;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyccl::launcher::Launched;
 use anyhow::Result;
-use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions};
+
+use super::{ends_with_this_process, exit_code};
 
 /// How long the other ranks have between being asked to end and being killed.
 const GRACE: Duration = Duration::from_secs(3);
@@ -17,7 +18,7 @@ const GRACE: Duration = Duration::from_secs(3);
 /// The rank of each process that has not been waited for. Dropping it ends them.
 struct Running(HashMap<Pid, usize>);
 
-/// Returns the exit code of the first rank that fails, as a shell would give it, or zero.
+/// Returns the exit code of the first rank that fails, or zero.
 pub fn run(commands: Vec<Command>) -> Result<i32> {
     let mut running = Running(HashMap::new());
     for (place, command) in Launched::local_job(commands.len())?.iter().zip(commands) {
@@ -26,7 +27,7 @@ pub fn run(commands: Vec<Command>) -> Result<i32> {
     while !running.0.is_empty() {
         if let Some((rank, status)) = running.wait(WaitOptions::empty())?.filter(|(_, status)| !status.success()) {
             eprintln!("error: rank {rank} ended with {status}");
-            return Ok(status.code().unwrap_or(128 + status.signal().unwrap_or(0)));
+            return Ok(exit_code(status));
         }
     }
     Ok(0)
@@ -35,16 +36,6 @@ pub fn run(commands: Vec<Command>) -> Result<i32> {
 fn start(mut command: Command, place: &Launched) -> Result<Pid> {
     command.envs(place.variables()).stdin(if place.rank == 0 { Stdio::inherit() } else { Stdio::null() });
     Ok(Pid::from_child(&ends_with_this_process(&mut command).spawn()?))
-}
-
-pub fn ends_with_this_process(command: &mut Command) -> &mut Command {
-    let launcher = process::getpid();
-    let end_with_launcher = move || {
-        process::set_parent_process_death_signal(Some(Signal::KILL))?;
-        if process::getppid() == Some(launcher) { Ok(()) } else { Err(Errno::SRCH.into()) }
-    };
-    // SAFETY: it makes two system calls, and neither allocates nor locks.
-    unsafe { command.pre_exec(end_with_launcher) }
 }
 
 impl Running {

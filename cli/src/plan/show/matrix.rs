@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::traffic::{Traffic, counted, ranges};
+use super::traffic::{Traffic, ranges};
 use super::{Figure, MARGIN, TOP};
+use crate::names::counted;
 use crate::svg;
 
 /// Beyond so many ranks, neighbours share a row and a column.

@@ -12,8 +12,9 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use super::check;
+use crate::names::counted;
 use crate::svg;
-use traffic::{Traffic, counted, ranges};
+use traffic::{Traffic, ranges};
 
 /// Beyond these, the rounds are left out.
 const MOST_RANKS: usize = 16;

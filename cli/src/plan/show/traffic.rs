@@ -107,7 +107,3 @@ pub fn ranges(numbers: impl IntoIterator<Item = usize>) -> String {
     };
     numbers.chunk_by(|one, next| one + 1 == *next).map(word).join(",")
 }
-
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
