@@ -84,20 +84,25 @@ static void move_to_core(int index) {
   sched_setaffinity(0, sizeof one, &one);
 }
 
+void share_cores_evenly(void) {
+  if (ranks > CPU_COUNT(&cores)) move_to_core(rank * CPU_COUNT(&cores) / ranks);
+}
+
 double distance_of_cores(void) {
   enum { TRIES = 8, RALLIES = 32 };
   static unsigned long hits;
   double least = INFINITY;
   if (CPU_COUNT(&cores) < 2) return 1;
-  if (rank < 2) {
+  if (rank == 0 || rank == ranks - 1) {
+    int side = rank > 0;
     cpu_set_t usual;
     sched_getaffinity(0, sizeof usual, &usual);
-    if (CPU_COUNT(&usual) > 1) move_to_core(rank);
+    if (CPU_COUNT(&usual) > 1) move_to_core(side);
     for (int try = 0; try < TRIES; try++) {
       double begin = now();
       for (int rally = 0; rally < RALLIES; rally++, hits += 2) {
-        await(&board->ball, hits + rank, 100000, NULL);
-        atomic_store_explicit(&board->ball, hits + rank + 1, memory_order_release);
+        await(&board->ball, hits + side, 100000, NULL);
+        atomic_store_explicit(&board->ball, hits + side + 1, memory_order_release);
       }
       least = fmin(least, (now() - begin) / RALLIES);
     }

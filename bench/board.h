@@ -15,7 +15,9 @@ void start_together(void);
 void wait_for_all(void (*progress)(void));
 // Waits likewise, and widens a begin and an end to the first and the last of all ranks.
 void widen(double span[2], void (*progress)(void));
-// On rank 0, the microseconds that a cache line takes from the first core to the second and back.
+// Binds ranks that outnumber the cores, in blocks. The kernel would take longer than a turn to spread them.
+void share_cores_evenly(void);
+// On rank 0, the microseconds that a cache line takes to the last rank's core and back.
 double distance_of_cores(void);
 
 #pragma GCC visibility pop

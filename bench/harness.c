@@ -142,6 +142,8 @@ static double measure(double span[2]) {
 
 void bench_serve(const struct library* timed) {
   library = timed;
+  // Only now, so that the library has seen how few cores there are.
+  share_cores_evenly();
   FILE* driver = connect_to_driver();
   while (read_turn(driver)) {
     char* buffers[2];

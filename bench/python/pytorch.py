@@ -65,6 +65,6 @@ def run_rank(rank, backend, ranks):
 if __name__ == "__main__":
     # The package is not installed, so PyTorch does not find it by itself.
     register()
-    # Forked, since importing PyTorch takes seconds. As under torchrun, the ranks are not bound to cores.
+    # Forked, since importing PyTorch takes seconds.
     backend, ranks = sys.argv[1], int(sys.argv[2])
     torch.multiprocessing.start_processes(run_rank, (backend, ranks), ranks, start_method="fork")

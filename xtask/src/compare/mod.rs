@@ -68,7 +68,7 @@ pub fn run(project: &Project, options: &Options) -> Result<()> {
 
     let (mut rows, mut failures, started) = (Vec::new(), Vec::new(), Instant::now());
     for cells in cells.chunk_by(|a, b| a.job == b.job) {
-        println!("\n{} ({} cells, from {:.0?} on)", cells[0].job, cells.len(), started.elapsed());
+        println!("\n{} ({} cells, after {} s)", cells[0].job, cells.len(), started.elapsed().as_secs());
         let contenders = contenders::of(cells[0].job, &programs, options.stock_malloc)?;
         report::print_head(&contenders.iter().map(|contender| contender.name).collect_vec());
         rows.extend(run_job(Contest::new(contenders, options.effort, seed), cells, &mut failures));

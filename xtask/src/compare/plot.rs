@@ -17,9 +17,9 @@ const LEGEND_HEIGHT: u32 = 40;
 const COLOURS: [(u8, u8, u8); 4] = [(0, 114, 178), (213, 94, 0), (0, 158, 115), (204, 121, 167)];
 
 const PANELS: [&str; 6] = [
-    "All-reduce, heap buffers",
-    "Other collectives, heap buffers",
-    "Library buffers",
+    "Shared memory, all-reduce",
+    "Shared memory, other collectives",
+    "Shared memory, library buffers",
     "TCP",
     "libfabric",
     "PyTorch, beside Gloo",

@@ -63,8 +63,10 @@ fn target(cell: &Cell) -> Option<(String, f64)> {
 
 /// A line for each name, in the order of their first cells.
 fn print_means(title: &str, rows: &[Row], name: impl Fn(&Cell) -> Option<String>) {
-    println!("\n{title:<52}{:>6}{:>8}{:>8}{:>12}", "cells", "mean", "worst", "under 1.0x");
-    for group in rows.iter().filter_map(|(cell, _)| name(cell)).unique() {
+    for (line, group) in rows.iter().filter_map(|(cell, _)| name(cell)).unique().enumerate() {
+        if line == 0 {
+            println!("\n{title:<52}{:>6}{:>8}{:>8}{:>12}", "cells", "mean", "worst", "under 1.0x");
+        }
         let rows = rows.iter().filter(|(cell, _)| name(cell).as_ref() == Some(&group)).collect_vec();
         let ratios = || rows.iter().map(|(_, verdict)| verdict.ratio());
         let (worst, lost) = (ratios().fold(f64::INFINITY, f64::min), ratios().filter(|&ratio| ratio < 1.0).count());

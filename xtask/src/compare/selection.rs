@@ -44,7 +44,7 @@ pub struct Selection {
     /// These sizes, or alone nine from 8 to 32M. A dimension that is not listed then has only its first value.
     #[arg(short, long, num_args = 0.., default_missing_values = FIXED_SIZES, value_parser = bytes)]
     sizes: Vec<usize>,
-    /// The least random size.
+    /// The least random size. Above 1, large sizes are as frequent as small ones.
     #[arg(long, default_value = "1", value_parser = bytes)]
     from: usize,
     /// The greatest random size.
@@ -140,9 +140,8 @@ impl Selection {
                 kind.element = Type::U8;
             }
             let mut cell = kind.sized(bytes as usize);
-            // Only a lone byte or two for each block cannot help it.
-            if cell.bytes.is_power_of_two() && cell.bytes > 2 * cell.unit() {
-                cell.bytes -= cell.unit();
+            if cell.bytes.is_power_of_two() && cell.bytes > 1 {
+                cell.bytes = (cell.bytes - cell.unit()).max(3 * cell.unit());
             }
             cells.push(cell);
         }
@@ -173,7 +172,7 @@ mod tests {
             assert!(has_all(&cells, |cell| cell.element));
             assert_eq!(cells.iter().map(|cell| cell.job.ranks).unique().collect_vec(), [2, 3, 4, 8]);
             let sizes = cells.iter().map(|cell| cell.bytes).filter(|&bytes| bytes > 0);
-            assert!(sizes.clone().all(|bytes| bytes <= 16 || !bytes.is_power_of_two()));
+            assert!(sizes.clone().all(|bytes| bytes == 1 || !bytes.is_power_of_two()));
             assert!(matches!(sizes.minmax().into_option(), Some((1, 1_000_000_000..LARGEST))));
         }
         assert_eq!(cells("--seed 7").unwrap(), cells("--seed 7").unwrap());
