@@ -12,9 +12,6 @@ use crate::device::Card;
 use crate::network::{Network, Transport};
 use crate::{Error, Islands, Member, Result, Team};
 
-/// Where NVIDIA's topology service describes a virtual machine.
-const SERVICE_FILE: &str = "/var/run/nvidia-topologyd/virtualTopology.xml";
-
 impl Network {
     /// This machine as ranks see it: what is detected, overlaid by the topology file, with the ports that may be used.
     pub fn machine(&self) -> Result<Machine> {
@@ -24,7 +21,7 @@ impl Network {
     }
 
     fn read_topology_file(&self) -> Result<Option<Machine>> {
-        let path = self.topology_file.as_deref().unwrap_or(Path::new(SERVICE_FILE));
+        let path = self.topology_file.as_deref().unwrap_or(Path::new(Machine::USUAL_FILE));
         if path.try_exists().is_ok_and(|exists| !exists) {
             // Cloud images name one for every job, and a container may well lack it.
             if self.topology_file.is_some() {

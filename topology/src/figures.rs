@@ -63,7 +63,8 @@ pub static GPU_MODELS: &[GpuModel] = &[
     model("T4", "sm_75", &[0x1eb8], 40, 320.0, 8000, Wiring::PciOnly),
     model("A100", "sm_80", &[0x20b0], 108, 1555.0, 16000, Wiring::Switch(12)),
     model("A100-80GB", "sm_80", &[0x20b2], 108, 2039.0, 16000, Wiring::Switch(12)),
-    model("A100-PCIe", "sm_80", &[0x20b5, 0x20f1], 108, 1935.0, 16000, Wiring::PciOnly),
+    model("A100-PCIe", "sm_80", &[0x20f1], 108, 1555.0, 16000, Wiring::PciOnly),
+    model("A100-PCIe-80GB", "sm_80", &[0x20b5], 108, 1935.0, 16000, Wiring::PciOnly),
     model("A10G", "sm_86", &[0x2237], 80, 600.0, 16000, Wiring::PciOnly),
     model("L40S", "sm_89", &[0x26b9], 142, 864.0, 16000, Wiring::PciOnly),
     model("L4", "sm_89", &[0x27b8], 58, 300.0, 16000, Wiring::PciOnly),
@@ -75,9 +76,10 @@ pub static GPU_MODELS: &[GpuModel] = &[
     model("MI100", "gfx908", &[0x738c], 120, 1229.0, 16000, Wiring::PciOnly),
     model("MI250X", "gfx90a", &[0x7408, 0x740c], 110, 1638.0, 16000, FOUR_PACKAGES),
     model("MI210", "gfx90a", &[0x740f], 104, 1638.0, 16000, Wiring::PciOnly),
-    model("MI300X", "gfx942", &[0x74a1, 0x74b5], 304, 5300.0, 32000, Wiring::FullMesh),
+    model("MI300X", "gfx942", &[0x74a1, 0x74a9, 0x74b5, 0x74bd], 304, 5300.0, 32000, Wiring::FullMesh),
     model("MI325X", "gfx942", &[0x74a5], 304, 6000.0, 32000, Wiring::FullMesh),
-    model("MI355X", "gfx950", &[0x75a3], 256, 8000.0, 32000, Wiring::FullMesh),
+    model("MI355X", "gfx950", &[0x75a3, 0x75b3], 256, 8000.0, 32000, Wiring::FullMesh),
+    model("MI350X", "gfx950", &[0x75a0, 0x75b0], 256, 8000.0, 32000, Wiring::FullMesh),
 ];
 
 impl GpuModel {
@@ -139,6 +141,9 @@ pub(crate) fn between_cpus(numa: &Numa) -> f64 {
         ("GenuineIntel", 0x8f..) => 22.0,
         ("GenuineIntel", 0x55..) => 10.0,
         ("GenuineIntel", _) => 6.0,
+        // Zen 5, and Zen 3 and 4. NCCL numbers a family otherwise than the kernel, and files have both.
+        ("AuthenticAMD", _) if matches!(numa.family, 0x1a | 0xbf) => 32.0,
+        ("AuthenticAMD", _) if matches!(numa.family, 0x19 | 0xaf) => 24.0,
         _ if numa.architecture.starts_with("ppc") => 32.0,
         _ if numa.architecture == "arm64" => 6.0,
         _ => 16.0,

@@ -36,6 +36,11 @@ impl Machine {
             .unwrap_or_default()
     }
 
+    /// Whether a store of 128 bytes from one GPU is known to reach another in one piece, as it is over NVLink alone.
+    pub fn keeps_lines_whole(&self, from: NodeId, to: NodeId) -> bool {
+        from != to && self.route(from, to).into_iter().all(|link| self.links()[link].kind == LinkKind::NvLink)
+    }
+
     /// The bandwidth of a route's narrowest link.
     pub fn bandwidth(&self, route: &[LinkId]) -> f64 {
         route.iter().map(|&link| self.links()[link].bandwidth).fold(f64::INFINITY, f64::min)

@@ -24,6 +24,9 @@ pub struct FileError {
 }
 
 impl Machine {
+    /// Where NVIDIA's topology service describes a virtual machine.
+    pub const USUAL_FILE: &str = "/var/run/nvidia-topologyd/virtualTopology.xml";
+
     pub fn read(path: &Path) -> Result<Self, FileError> {
         let (most, mut bytes) = (MOST_MEBIBYTES << 20, Vec::new());
         let refusal = |line, cause| FileError { path: path.into(), line, cause };

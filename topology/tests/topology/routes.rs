@@ -51,3 +51,20 @@ fn every_route_leads_from_its_start_to_its_end() {
         }
     }
 }
+
+#[test]
+fn the_link_between_sockets_follows_their_generation() {
+    for (vendor, family, model, expected) in [
+        ("GenuineIntel", 6, 85, 10.0),
+        ("GenuineIntel", 6, 143, 22.0),
+        ("AuthenticAMD", 23, 49, 16.0),
+        ("AuthenticAMD", 143, 49, 16.0),
+        ("AuthenticAMD", 25, 17, 24.0),
+        ("AuthenticAMD", 175, 1, 24.0),
+        ("AuthenticAMD", 191, 2, 32.0),
+    ] {
+        let cpu = |id| format!("<cpu numaid='{id}' vendor='{vendor}' familyid='{family}' modelid='{model}'/>");
+        let machine = parsed(&format!("<system>{}{}</system>", cpu(0), cpu(1)));
+        assert_eq!(crossed(&machine, 0, 1), (vec![Cpu], expected), "{vendor} {family} {model}");
+    }
+}
