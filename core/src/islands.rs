@@ -69,6 +69,16 @@ impl Islands {
         self
     }
 
+    /// So many islands alone. Their ranks keep their order and their sites.
+    pub(crate) fn first(&self, count: usize) -> Self {
+        let mut first = Self::new(self.places.iter().map(|&(island, _)| island).filter(|&island| island < count));
+        for ((berth, old), members) in first.berths.iter_mut().zip(&self.berths).zip(&first.members) {
+            let renumbered = |old: &Berth| old.by_rail.iter().map(|&rank| members[self.position(rank)]).collect();
+            *berth = old.as_ref().map(|old| Berth { by_rail: renumbered(old), ..old.clone() });
+        }
+        first
+    }
+
     /// `None` for a CPU rank.
     pub fn place(&self, rank: usize) -> Option<Place<'_>> {
         let berth = self.berths[self.of(rank)].as_ref()?;

@@ -91,6 +91,29 @@ fn a_few_ranks_stand_for_all() {
 }
 
 #[test]
+fn a_tree_slows_with_its_depth_alone() {
+    let time = |ranks| {
+        let quotes = model(&[gpus("H100"), gpus("MI300X")], ranks).candidates(AllReduce, 64 * MIB);
+        quotes.iter().find(|it| it.pick.algorithm == SplitTree).unwrap().staged.nanoseconds
+    };
+    assert_within(0.5, time(2048), time(128), "16 times the machines");
+}
+
+#[test]
+fn floors_hide_no_better_candidate() {
+    for (servers, ranks) in [(vec![gpus("H100"), gpus("MI300X")], 1024), (vec![cpus(8)], 640), (vec![cpus(1)], 600)] {
+        let mut model = model(&servers, ranks);
+        for (collective, bytes) in sizes().flat_map(|it| [AllReduce, AllGather, Broadcast].map(|of| (of, it))) {
+            let affordable = |it: &Quote| it.pipes <= 32 && it.pipe_bytes <= 32 * MIB;
+            let all = model.candidates(collective, bytes).into_iter().filter(affordable);
+            let least = all.map(|it| it.staged.in_burst).fold(f64::INFINITY, f64::min);
+            let chosen = quote(&mut model, collective, bytes);
+            assert!(chosen.staged.in_burst <= 1.05 * least, "{collective} of {bytes} on {ranks}: {chosen:?}, {least}");
+        }
+    }
+}
+
+#[test]
 fn the_choice_follows_size_and_shape() {
     let mut surprises = Vec::new();
     for (server, ranks, collective, bytes, expected) in [

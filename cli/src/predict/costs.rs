@@ -33,11 +33,18 @@ impl Cost {
 
 pub struct Costs {
     ranks: usize,
-    pricing: Duration,
+    /// The least and the most among the sizes.
+    pricing: [Duration; 2],
     picking: Duration,
     /// For each algorithm that is chosen at some size, and last for a rank that has run them all.
     rows: Vec<(String, Cost)>,
     inbox_bytes: usize,
+}
+
+fn time_of_first_call(model: &Model, shape: &Shape) -> Duration {
+    let (mut model, start) = (Model::new(model.system().clone(), model.config().clone()), Instant::now());
+    std::hint::black_box(model.pick(shape, 0));
+    start.elapsed()
 }
 
 /// The mean over a run of counts that were never asked for, so it includes the pricing of their steps of size.
@@ -52,7 +59,9 @@ fn time_of_new_size(model: &mut Model, quotes: &[(Shape, Quote)]) -> Duration {
 
 impl Costs {
     /// Each figure is the worst among the ranks of the first, the middle and the last island.
-    pub fn measure(model: &mut Model, quotes: &[(Shape, Quote)], inbox_bytes: usize, pricing: Duration) -> Self {
+    pub fn measure(model: &mut Model, quotes: &[(Shape, Quote)], inbox_bytes: usize) -> Self {
+        let first_calls = quotes.iter().map(|(shape, _)| time_of_first_call(model, shape));
+        let pricing = first_calls.minmax().into_option().unwrap_or_default().into();
         let picking = time_of_new_size(model, quotes);
         let (system, ranks) = (model.system(), model.system().ranks());
         let widest = quotes.iter().sorted_by_key(|(_, quote)| std::cmp::Reverse(quote.pipe_bytes));
@@ -94,7 +103,8 @@ impl Costs {
     pub fn print(&self, out: &mut impl Write) -> Result<()> {
         let milliseconds = |time: Duration| time.as_secs_f64() * 1000.0;
         writeln!(out, "\nOne rank of {}. Times are measured here; connections and memory are counted.", self.ranks)?;
-        writeln!(out, "Pricing all candidates, once: {:.1} ms", milliseconds(self.pricing))?;
+        let [least, most] = self.pricing.map(milliseconds);
+        writeln!(out, "Pricing for a first call: {least:.1} to {most:.1} ms, by its size")?;
         writeln!(out, "Choosing for a new size: {} ns", self.picking.as_nanos())?;
         writeln!(
             out,

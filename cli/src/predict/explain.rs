@@ -1,10 +1,11 @@
 //! `anyccl explain`
 
 use std::io::Write;
+use std::path::PathBuf;
 
-use anyccl::Config;
 use anyccl::model::{Model, Quote};
-use anyccl::raw::Collective;
+use anyccl::raw::{Collective, Shape};
+use anyccl::{Config, Plan};
 use anyhow::Result;
 use itertools::Itertools;
 
@@ -19,7 +20,10 @@ pub struct Options {
     /// Of the largest buffer, in bytes or with K, M or G
     #[arg(value_parser = size, default_value = "0")]
     size: usize,
-    /// How many ranks there are [default: a machine of each kind]
+    /// Price this MSCCL or MSCCL++ plan too. May be repeated
+    #[arg(long, value_name = "FILE")]
+    plan: Vec<PathBuf>,
+    /// How many ranks there are [default: those of a plan, or a machine of each kind]
     #[arg(long, value_parser = rank_count())]
     ranks: Option<usize>,
     #[command(flatten)]
@@ -29,16 +33,21 @@ pub struct Options {
 fn row(out: &mut impl Write, mark: char, cells: [&str; 9]) -> Result<()> {
     let [algorithm, protocol, lanes, tile, pipes, time, burst, limit, direct] = cells;
     let line = format!(
-        "{mark} {algorithm:<23}{protocol:<9}{lanes:>5}{tile:>9}{pipes:>7}{time:>12}{burst:>12}  {limit:<8}{direct:>10}"
+        "{mark} {algorithm:<22} {protocol:<9}{lanes:>5}{tile:>9}{pipes:>7} {time:>11} {burst:>11}  {limit:<8}{direct:>10}"
     );
     Ok(writeln!(out, "{}", line.trim_end())?)
 }
 
-fn rows(out: &mut impl Write, quotes: Vec<Quote>, winner: Option<&Quote>) -> Result<()> {
+fn built_in(quotes: Vec<Quote>) -> Vec<(String, Quote)> {
+    quotes.into_iter().map(|quote| (quote.pick.algorithm.to_string(), quote)).collect()
+}
+
+fn rows(out: &mut impl Write, quotes: Vec<(String, Quote)>, winner: Option<&Quote>) -> Result<()> {
     let microseconds = |nanoseconds: f64| format!("{:.2}", nanoseconds / 1000.0);
-    for quote in quotes.iter().sorted_by(|a, b| a.staged.in_burst.total_cmp(&b.staged.in_burst)) {
+    for (name, quote) in quotes.into_iter().sorted_by(|(_, a), (_, b)| a.staged.in_burst.total_cmp(&b.staged.in_burst))
+    {
         let cells = [
-            quote.pick.algorithm.to_string(),
+            name,
             quote.pick.protocol.to_string(),
             quote.lanes.to_string(),
             quote.tile_bytes.map_or("-".into(), in_units),
@@ -56,10 +65,17 @@ fn rows(out: &mut impl Write, quotes: Vec<Quote>, winner: Option<&Quote>) -> Res
 
 pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
     let (fleet, config, collective) = (options.machines.fleet()?, Config::from_env()?, options.collective);
-    let ranks = options.ranks.unwrap_or(fleet.usual_ranks());
+    let plans: Vec<_> = options.plan.iter().map(Plan::load).try_collect()?;
+    let ranks = options.ranks.or(plans.first().map(|plan| plan.terms().ranks())).unwrap_or(fleet.usual_ranks());
     let mut model = Model::new(fleet.cluster(ranks).system(&config)?.0, config);
     let shape = shape(collective, options.size, ranks);
     let (winner, islands) = (model.quote(&shape, 0), model.system().islands.all().len());
+    let price = |plan: &Plan| {
+        let terms = plan.terms();
+        let shape = Shape { root: terms.root, count: shape.count.next_multiple_of(terms.divisor), ..shape };
+        model.quote_plan(&*plan.recipe(), &shape, false).map(|(quote, _)| (terms.name.trim_matches('`').into(), quote))
+    };
+    let plans: Vec<_> = plans.iter().map(price).try_collect()?;
 
     let priced = Model::priced_bytes(shape.count) * blocks(collective, ranks);
     let rounding = if priced == options.size { String::new() } else { format!(", priced as {}", in_units(priced)) };
@@ -72,11 +88,15 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
     writeln!(out, "{NOTICE} Times are in microseconds.\n")?;
     row(out, ' ', ["algorithm", "protocol", "lanes", "tile", "pipes", "alone", "in a burst", "limit", "zero copy"])?;
     let heading = if collective.is_transfer() && islands > 1 { Collective::Recv } else { collective };
-    rows(out, model.candidates(heading, shape.count), Some(&winner))?;
+    rows(out, built_in(model.candidates(heading, shape.count)), Some(&winner))?;
     let passed_over = model.passed_over(heading, shape.count);
     if !passed_over.is_empty() {
         writeln!(out, "\nNot chosen unless NCCL_ALGO asks, since they do not sum in rank order:")?;
-        rows(out, passed_over, None)?;
+        rows(out, built_in(passed_over), None)?;
+    }
+    if !plans.is_empty() {
+        writeln!(out, "\nPlans, which run where they are named or ANYCCL_PLANS has them:")?;
+        rows(out, plans, None)?;
     }
     let Quote { pick, lanes, .. } = winner;
     let offer = if pick.zero_copy { ", and zero copy where all buffers can be reached" } else { "" };

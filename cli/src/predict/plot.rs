@@ -30,12 +30,19 @@ fn doublings(point: &Point) -> f64 {
     (point.bytes.max(1) as f64).log2()
 }
 
+fn in_time_units(microseconds: &f64) -> String {
+    let units = [(1e6, "s"), (1e3, "ms"), (1.0, "µs")];
+    let (scale, unit) = units.into_iter().find(|(scale, _)| microseconds * 1.001 >= *scale).unwrap_or((1e-3, "ns"));
+    format!("{} {unit}", (microseconds / scale * 100.0).round() / 100.0)
+}
+
 fn panel<Y>(
     area: &DrawingArea<SVGBackend, Shift>,
     curves: &[Curve],
     name: &str,
     range: Y,
     value: fn(&Point) -> f64,
+    label: fn(&f64) -> String,
 ) -> Result<()>
 where
     Y: AsRangedCoord<Value = f64, CoordDescType: ValueFormatter<f64>>,
@@ -49,7 +56,7 @@ where
     (chart.configure_mesh().light_line_style(TRANSPARENT).bold_line_style(BLACK.mix(0.1)).label_style((FONT, 15)))
         .x_labels(8)
         .x_label_formatter(&|&doublings| in_units(doublings.exp2().round() as usize))
-        .y_label_formatter(&f64::to_string)
+        .y_label_formatter(&label)
         .x_desc("size, bytes")
         .y_desc(name)
         .draw()?;
@@ -73,11 +80,13 @@ pub fn svg(title: &str, curves: &[Curve]) -> Result<String> {
     {
         let page = SVGBackend::with_string(&mut text, (1100, 500)).into_drawing_area();
         page.fill(&WHITE)?;
-        let (left, right) = page.titled(title, (FONT, 24))?.titled(NOTICE, (FONT, 16))?.split_horizontally(550);
+        let (left, right) =
+            page.margin(14, 0, 0, 0).titled(title, (FONT, 24))?.titled(NOTICE, (FONT, 16))?.split_horizontally(550);
         let ((shortest, longest), (_, widest)) =
             (extremes(curves, |it| it.microseconds), extremes(curves, |it| it.bus_bandwidth));
-        panel(&left, curves, "predicted time, µs", (shortest / 1.5..longest * 1.5).log_scale(), |it| it.microseconds)?;
-        panel(&right, curves, "predicted bus bandwidth, GB/s", 0.0..widest.max(1.0) * 1.1, |it| it.bus_bandwidth)?;
+        let (times, rates) = ((shortest / 1.5..longest * 1.5).log_scale(), 0.0..widest.max(1.0) * 1.1);
+        panel(&left, curves, "predicted time", times, |it| it.microseconds, in_time_units)?;
+        panel(&right, curves, "predicted bus bandwidth, GB/s", rates, |it| it.bus_bandwidth, f64::to_string)?;
         page.present()?;
     }
     Ok(text)

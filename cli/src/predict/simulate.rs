@@ -3,7 +3,6 @@
 use std::io::Write;
 use std::iter::successors;
 use std::path::PathBuf;
-use std::time::Instant;
 
 use anyccl::Config;
 use anyccl::model::{Model, Quote};
@@ -81,10 +80,9 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
     let (mut curves, mut costs) = (Vec::new(), Vec::new());
     for ranks in counts.into_iter().unique() {
         let (system, inbox_bytes) = fleet.cluster(ranks).system(&config)?;
-        let (mut model, start) = (Model::new(system, config.clone()), Instant::now());
+        let mut model = Model::new(system, config.clone());
         let shapes = sizes.iter().map(|&bytes| shape(collective, bytes, ranks)).dedup();
         let quotes = shapes.map(|shape| (shape, model.quote(&shape, 0))).collect_vec();
-        let pricing = start.elapsed();
 
         let mut points = Vec::new();
         for &(shape, Quote { pick, lanes, staged, .. }) in &quotes {
@@ -96,7 +94,7 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
             points.push(Point { bytes, microseconds, bus_bandwidth });
         }
         curves.push(Curve { ranks, points });
-        costs.extend(options.costs.then(|| Costs::measure(&mut model, &quotes, inbox_bytes, pricing)));
+        costs.extend(options.costs.then(|| Costs::measure(&mut model, &quotes, inbox_bytes)));
     }
     costs.iter().try_for_each(|costs| costs.print(out))?;
     if let Some(path) = &options.svg {

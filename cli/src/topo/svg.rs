@@ -170,7 +170,7 @@ impl<'a> Drawing<'a> {
         let top = y - BOX_HEIGHT / 2.0;
         let parts = [
             format!(r#"<rect class="{class}" x="{x}" y="{top}" width="{width}" height="{BOX_HEIGHT}" rx="5"/>"#),
-            svg::text("title", (x + 8.0, y - 2.0), &fitted(title, 9.0)),
+            svg::text("title", (x + 8.0, y + if details.is_empty() { 4.5 } else { -2.0 }), &fitted(title, 9.0)),
             svg::text("", (x + 8.0, y + 12.0), &fitted(&details, 6.8)),
         ];
         self.shapes.push(svg::with_tip(&format!("{title}: {details}"), &parts));

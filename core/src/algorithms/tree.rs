@@ -17,12 +17,25 @@ pub struct Node {
 }
 
 impl Node {
-    /// `parent_of` is in positions, which count ranks from `first` on.
+    /// `parent_of` is in positions, which count ranks from `first` on. A child is a power of two from its parent.
     fn new(seat: Seat, first: usize, parent_of: impl Fn(usize) -> Option<usize>) -> Self {
+        let own = (seat.rank + seat.ranks - first) % seat.ranks;
+        let distances = (0..=seat.ranks.ilog2()).map(|power| 1 << power);
+        let before = distances.clone().rev().filter_map(|distance| own.checked_sub(distance));
+        let after = distances.map(|distance| own + distance).filter(|&position| position < seat.ranks);
+        Self::with_children_among(before.chain(after), seat, first, parent_of)
+    }
+
+    fn with_children_among(
+        positions: impl DoubleEndedIterator<Item = usize>,
+        seat: Seat,
+        first: usize,
+        parent_of: impl Fn(usize) -> Option<usize>,
+    ) -> Self {
         let rank_at = |position| (first + position) % seat.ranks;
         let own = (seat.rank + seat.ranks - first) % seat.ranks;
         // The furthest first: in a binomial tree it has the most left to do.
-        let children = (0..seat.ranks).rev().filter(|&position| parent_of(position) == Some(own));
+        let children = positions.rev().filter(|&position| parent_of(position) == Some(own));
         Self {
             rank: seat.rank,
             parent: parent_of(own).map(rank_at),
@@ -32,7 +45,7 @@ impl Node {
     }
 
     pub fn among(seat: Seat, parent_of: impl Fn(usize) -> Option<usize>) -> Self {
-        Self::new(seat, 0, parent_of)
+        Self::with_children_among(0..seat.ranks, seat, 0, parent_of)
     }
 
     /// In a binary tree of chains, each of which hangs from its first rank. `island` is among the chains, and `first`
@@ -49,7 +62,7 @@ impl Node {
     }
 
     pub fn in_star(seat: Seat) -> Self {
-        Self::new(seat, seat.root, |position| (position > 0).then_some(0))
+        Self::with_children_among(0..seat.ranks, seat, seat.root, |position| (position > 0).then_some(0))
     }
 
     pub fn in_chain(seat: Seat) -> Self {

@@ -8,8 +8,7 @@ use crate::{Algorithm, Collective, Protocol};
 
 pub(super) struct Candidate {
     choice: Choice,
-    /// No call is faster. One rank's schedule shows that, and so spares a large communicator most of the pricing.
-    pub floor: f64,
+    floor: OnceCell<f64>,
     protocols: Vec<Protocol>,
     profiles: OnceCell<Vec<Profile>>,
 }
@@ -31,23 +30,15 @@ fn sample_of_transfer(system: &System, is_far: bool) -> Sample {
 
 impl Candidate {
     /// A transfer within an island goes by `Send`, and one between islands by `Recv`.
-    pub fn staged(system: &System, collective: Collective, algorithm: Algorithm, protocols: &[Protocol]) -> Self {
-        let choice = plain(collective, algorithm);
-        let floor = if Sample::has_all(system) || collective.is_transfer() {
-            0.0
-        } else {
-            let last =
-                Sample::of_only([system.ranks() - 1], &|rank| algorithms::plan(choice, rank, &system.islands).staged);
-            let latency = |&protocol| Profile::new(system, &last, protocol).price(0.0, 1, None).in_burst;
-            protocols.iter().map(latency).fold(f64::INFINITY, f64::min)
-        };
-        Self { choice, floor, protocols: protocols.into(), profiles: OnceCell::new() }
+    pub fn staged(collective: Collective, algorithm: Algorithm, protocols: &[Protocol]) -> Self {
+        let (floor, profiles) = Default::default();
+        Self { choice: plain(collective, algorithm), floor, protocols: protocols.into(), profiles }
     }
 
     /// The algorithm's schedule in the peers' buffers.
     pub fn direct(collective: Collective, algorithm: Algorithm) -> Self {
         let choice = Choice { direct: Some(algorithm), ..plain(collective, algorithm) };
-        Self { choice, floor: 0.0, protocols: vec![Protocol::Simple], profiles: OnceCell::new() }
+        Self { choice, ..Self::staged(collective, algorithm, &[Protocol::Simple]) }
     }
 
     /// Schedules from elsewhere, under an algorithm's name.
@@ -59,11 +50,24 @@ impl Candidate {
         sample: &Sample,
     ) -> Self {
         let profiles = Vec::from_iter(protocols.iter().map(|&protocol| Profile::new(system, sample, protocol))).into();
-        Self { choice: plain(collective, name), floor: 0.0, protocols: protocols.into(), profiles }
+        Self { floor: 0.0.into(), profiles, ..Self::staged(collective, name, protocols) }
     }
 
     pub fn algorithm(&self) -> Algorithm {
         self.choice.staged
+    }
+
+    /// No call is faster, as one rank's schedule shows.
+    pub fn floor(&self, system: &System) -> f64 {
+        if Sample::has_all(system) || self.choice.collective.is_transfer() {
+            return 0.0;
+        }
+        *self.floor.get_or_init(|| {
+            let build = |rank| algorithms::plan(self.choice, rank, &system.islands).staged;
+            let last = Sample::of_only([system.ranks() - 1], &build);
+            let latency = |&protocol| Profile::new(system, &last, protocol).price(0.0, 1, None).in_burst;
+            self.protocols.iter().map(latency).fold(f64::INFINITY, f64::min)
+        })
     }
 
     /// One for each protocol.

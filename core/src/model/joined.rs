@@ -146,10 +146,9 @@ impl<D: Device> Communicator<D> {
     /// The model's time for a call that all ranks begin together.
     pub fn estimate(&self, shape: &Shape) -> Result<Duration> {
         shape.footprint(self.rank(), self.ranks())?;
-        let price = self.with_model(|model| {
-            let quote = model.quote(shape, self.rank());
-            quote.direct.filter(|_| quote.pick.zero_copy && model.system.is_one_process).unwrap_or(quote.staged)
-        });
+        let planner = &mut self.state.lock().planner;
+        let (quote, is_one_process) = (planner.quote(shape)?, planner.model.system.is_one_process);
+        let price = quote.direct.filter(|_| quote.pick.zero_copy && is_one_process).unwrap_or(quote.staged);
         Ok(Duration::try_from_secs_f64(price.nanoseconds / 1e9).unwrap_or(Duration::MAX))
     }
 

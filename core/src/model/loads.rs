@@ -1,6 +1,7 @@
 //! How busy a schedule keeps each thing that its lanes share: links, threads, cores and memory.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Add, Mul};
 
 use super::sample::{Sample, peers};
 use super::system::Resource;
@@ -17,6 +18,22 @@ pub(super) struct Load {
     pub tiled: Cost,
 }
 
+impl Add for Load {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { per_call: self.per_call + other.per_call, tiled: self.tiled + other.tiled }
+    }
+}
+
+impl Mul<f64> for Load {
+    type Output = Self;
+
+    fn mul(self, factor: f64) -> Self {
+        Self { per_call: self.per_call * factor, tiled: self.tiled * factor }
+    }
+}
+
 /// By machine and resource.
 pub(super) type Loads = BTreeMap<(usize, Resource), Load>;
 
@@ -25,6 +42,8 @@ pub(super) type Loads = BTreeMap<(usize, Resource), Load>;
 pub(super) struct Totals {
     pub tiled: Work,
     pub closing: Work,
+    pub closes: bool,
+    pub round_trips: f64,
 }
 
 impl Totals {
@@ -34,12 +53,17 @@ impl Totals {
             schedule.lanes.iter().flat_map(steps).for_each(|step| sum.add(step, system, rank, protocol));
             sum
         };
-        Self { tiled: sum(|lane| &lane.tiled), closing: sum(|lane| &lane.closing) }
+        Self {
+            tiled: sum(|lane| &lane.tiled),
+            closing: sum(|lane| &lane.closing),
+            closes: schedule.lanes.iter().any(|lane| !lane.closing.is_empty()),
+            round_trips: round_trips(schedule),
+        }
     }
 }
 
 /// How often in each turn a rank sends and then needs an answer. A step that lags finds one every few turns.
-pub(super) fn round_trips(schedule: &Schedule) -> f64 {
+fn round_trips(schedule: &Schedule) -> f64 {
     let of_lane = |lane: &Lane| {
         let (mut trips, mut has_sent) = (0.0, false);
         for step in &lane.tiled {
@@ -53,18 +77,27 @@ pub(super) fn round_trips(schedule: &Schedule) -> f64 {
     schedule.lanes.iter().map(of_lane).fold(0.0, f64::max)
 }
 
+/// What a rank takes of a core that it shares. `None` if it has its own.
+fn on_shared_core(system: &System, rank: usize, totals: &Totals) -> Option<Load> {
+    let figures = system.figures(rank);
+    let Engine::Thread { switch, .. } = figures.engine else { return None };
+    let switches = Cost { fixed: switch * totals.round_trips.max(1.0 / figures.depth as f64), per_byte: 0.0 };
+    let per_call = totals.closing.lane.fixed + f64::from(totals.closes) * switch;
+    (system.crowding(rank) > 1.0).then_some(Load { per_call, tiled: totals.tiled.lane + switches })
+}
+
 /// For the machines of the sampled islands, whose other ranks do what their twins do.
 pub(super) fn loads(system: &System, sample: &Sample, totals: &BTreeMap<usize, Totals>) -> Loads {
     let firsts = sample.seen.iter().map(|&island| system.islands.all()[island][0]);
     let machines = BTreeSet::from_iter(firsts.map(|rank| system.places[rank].machine));
-    let beside = (0..system.ranks()).filter(|&rank| machines.contains(&system.places[rank].machine));
-    let mut loads = Loads::new();
-    for rank in BTreeSet::from_iter(beside.chain(totals.keys().copied())) {
+    let is_beside = |&rank: &usize| machines.contains(&system.places[rank].machine) && !totals.contains_key(&rank);
+    let (mut loads, mut crowds) = (Loads::new(), BTreeMap::<usize, Load>::new());
+    for rank in totals.keys().copied().chain((0..system.ranks()).filter(is_beside)) {
         let Some(twin) = sample.twin(system, rank) else { continue };
-        let (Totals { tiled, closing }, place) = (&totals[&twin], &system.places[rank]);
+        let (own @ Totals { tiled, closing, .. }, place) = (&totals[&twin], &system.places[rank]);
         let mut add = |resource, per_call: f64, tiled: Cost| {
             let load = loads.entry((place.machine, resource)).or_default();
-            *load = Load { per_call: load.per_call + per_call, tiled: load.tiled + tiled };
+            *load = *load + Load { per_call, tiled };
         };
         let bytes = |per_byte| Cost { fixed: 0.0, per_byte };
         for (flow, tiles) in &tiled.flows {
@@ -75,21 +108,18 @@ pub(super) fn loads(system: &System, sample: &Sample, totals: &BTreeMap<usize, T
                 add(Resource::Memory(place.device), 0.0, bytes(tiled.touched / memory_rate));
                 add(Resource::Thread(rank), closing.proxy.fixed, tiled.proxy);
             }
-            Engine::Thread { switch, .. } => {
-                add(Resource::Thread(rank), closing.lane.fixed, tiled.lane);
-                if system.crowding(rank) > 1.0 {
-                    let (schedule, depth) = (&sample.schedules[&twin], system.figures(rank).depth as f64);
-                    let switches = Cost { fixed: switch * round_trips(schedule).max(1.0 / depth), per_byte: 0.0 };
-                    let closes = f64::from(schedule.lanes.iter().any(|lane| !lane.closing.is_empty()));
-                    let share = 1.0 / place.cores.max(1) as f64;
-                    add(
-                        Resource::Cores,
-                        (closing.lane.fixed + closes * switch) * share,
-                        (tiled.lane + switches) * share,
-                    );
-                }
-            }
+            Engine::Thread { .. } if rank == twin => add(Resource::Thread(rank), closing.lane.fixed, tiled.lane),
+            Engine::Thread { .. } => {}
         }
+        if let Some(load) = on_shared_core(system, rank, own) {
+            crowds.entry(place.machine).and_modify(|all| *all = *all + load).or_insert(load);
+        }
+    }
+    // The kernel counts ranks that poll as busy, so it gives each core as many, whatever they have to do.
+    for (&rank, totals) in totals {
+        let (Some(own), place) = (on_shared_core(system, rank, totals), &system.places[rank]) else { continue };
+        let beside = (place.sharers.div_ceil(place.cores.max(1)) - 1) as f64 / (place.sharers - 1) as f64;
+        loads.insert((place.machine, Resource::Core(rank)), own * (1.0 - beside) + crowds[&place.machine] * beside);
     }
     loads
 }

@@ -3,12 +3,12 @@
 use std::iter::successors;
 
 use super::candidate::Candidate;
-use super::{Engine, Limit, Pick, Price, Profile, Quote, Sample, System, keeps_lines_whole};
+use super::{Engine, Limit, Pick, Price, Profile, Quote, Sample, System, keeps_lines_whole, search};
 use crate::schedule::Plan;
 use crate::{Algorithm, Collective, Config, Protocol};
 
 /// What comes later in a list must be this much faster. The simplest come first, and so win what is too close to call.
-const MARGIN: f64 = 1.02;
+pub(super) const MARGIN: f64 = 1.02;
 
 /// What a rank's connections to other islands should fit in. A way that needs more counts as twice as slow.
 const PIPE_BUDGET: usize = 32 << 20;
@@ -20,9 +20,11 @@ const BEARABLE_REFUSAL: f64 = 0.08;
 /// No shorter tile makes up for its message.
 const SHORTEST_TILE: usize = 4 << 10;
 
-pub(crate) struct Menu {
+pub(super) struct Menu {
     collective: Collective,
-    candidates: Vec<Candidate>,
+    pub candidates: Vec<Candidate>,
+    /// The same candidates on [parts](search::parts) of a large system.
+    pub parts: Vec<(Menu, System)>,
     /// The schedules that work in the peers' buffers.
     directs: Vec<Candidate>,
     /// What the exchange of offers costs, and what it wastes if a buffer turns out to be beyond reach.
@@ -52,14 +54,14 @@ fn protocols(system: &System, config: &Config, collective: Collective) -> Vec<Pr
     allowed
 }
 
-fn fastest<T>(options: impl IntoIterator<Item = T>, time: impl Fn(&T) -> f64) -> Option<T> {
+pub(super) fn fastest<T>(options: impl IntoIterator<Item = T>, time: impl Fn(&T) -> f64) -> Option<T> {
     let timed = options.into_iter().map(|option| (time(&option), option));
     timed.reduce(|best, next| if next.0 * MARGIN < best.0 { next } else { best }).map(|(_, option)| option)
 }
 
 impl Quote {
     /// What candidates are ranked by. Whether the buffers will be within reach is not known yet.
-    fn weighed(&self) -> f64 {
+    pub(super) fn weighed(&self) -> f64 {
         match self.tile_bytes {
             Some(0) => f64::INFINITY,
             _ => {
@@ -71,14 +73,20 @@ impl Quote {
 
 impl Menu {
     pub fn new(system: &System, config: &Config, collective: Collective, algorithms: &[Algorithm]) -> Self {
+        let on = |system: &System| Self::without_parts(system, config, collective, algorithms);
+        let parts = if algorithms.len() > 1 { search::parts(system) } else { Vec::new() };
+        Self { parts: parts.into_iter().map(|part| (on(&part), part)).collect(), ..on(system) }
+    }
+
+    fn without_parts(system: &System, config: &Config, collective: Collective, algorithms: &[Algorithm]) -> Self {
         let protocols = protocols(system, config, collective);
-        let candidates = algorithms.iter().map(|&it| Candidate::staged(system, collective, it, &protocols)).collect();
+        let candidates = algorithms.iter().map(|&it| Candidate::staged(collective, it, &protocols)).collect();
         let may_offer = system.tuning.reaches_buffers && system.ranks() > 1 && config.zero_copy != Some(false);
         let forms = algorithms.iter().filter(|&&it| may_offer && direct_form(collective, it) == Some(it));
         let directs = Vec::from_iter(forms.map(|&algorithm| Candidate::direct(collective, algorithm)));
         let (mut offer, mut refusal) = (0.0, 0.0);
         if !directs.is_empty() {
-            let exchange = Candidate::staged(system, Collective::Barrier, Algorithm::OneShot, &[Protocol::Simple]);
+            let exchange = Candidate::staged(Collective::Barrier, Algorithm::OneShot, &[Protocol::Simple]);
             let exchange = &exchange.profiles(system)[0];
             offer = exchange.price(0.0, 1, None).nanoseconds - exchange.launch();
             refusal = match system.figures(0).engine {
@@ -88,7 +96,7 @@ impl Menu {
                 Engine::Blocks { .. } => offer,
             };
         }
-        Self { collective, candidates, directs, offer, refusal, zero_copy: config.zero_copy }
+        Self { collective, candidates, parts: Vec::new(), directs, offer, refusal, zero_copy: config.zero_copy }
     }
 
     /// With one candidate: an imported plan, whose schedules these are, by rank.
@@ -204,7 +212,7 @@ impl Menu {
     }
 
     /// A candidate at its best with each protocol.
-    fn quotes_of(&self, system: &System, candidate: &Candidate, bytes: usize) -> impl Iterator<Item = Quote> {
+    pub fn quotes_of(&self, system: &System, candidate: &Candidate, bytes: usize) -> impl Iterator<Item = Quote> {
         candidate.profiles(system).iter().map(move |profile| {
             let settings = self.settings(system, candidate.algorithm(), profile, bytes);
             let quotes = Vec::from_iter(settings.map(|pick| self.quote(system, pick, bytes)));
@@ -221,20 +229,5 @@ impl Menu {
     pub fn quotes(&self, system: &System, block_bytes: usize) -> Vec<Quote> {
         let all = self.candidates.iter().flat_map(|candidate| self.quotes_of(system, candidate, block_bytes));
         all.filter(|quote| quote.tile_bytes != Some(0)).collect()
-    }
-
-    /// If none fits the FIFOs, loading it says so.
-    pub fn best(&self, system: &System, block_bytes: usize) -> Quote {
-        let mut by_floor = Vec::from_iter(self.candidates.iter().enumerate());
-        by_floor.sort_by(|(_, one), (_, other)| one.floor.total_cmp(&other.floor));
-        let (mut quotes, mut least) = (Vec::new(), f64::INFINITY);
-        for (position, candidate) in by_floor {
-            if candidate.floor <= least * MARGIN {
-                quotes.extend(self.quotes_of(system, candidate, block_bytes).map(|quote| (position, quote)));
-                least = quotes.iter().map(|(_, quote)| quote.weighed()).fold(least, f64::min);
-            }
-        }
-        quotes.sort_by_key(|&(position, _)| position);
-        fastest(quotes, |(_, quote)| quote.weighed()).expect("there is a candidate").1
     }
 }

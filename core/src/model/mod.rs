@@ -12,18 +12,21 @@ mod joined;
 mod loads;
 mod menu;
 mod outlay;
+mod plans;
 mod profile;
 mod sample;
+mod search;
 mod system;
 pub mod table;
 mod timeline;
 mod work;
 
 use std::cell::OnceCell;
+use std::collections::HashMap;
 
 pub use figures::{Carriage, Engine, Figures, Pipe, Pipes, Tuning};
 pub(crate) use joined::{Abilities, join};
-pub(crate) use menu::Menu;
+use menu::Menu;
 pub use outlay::{bytes_of, pipes_of};
 pub use profile::{Limit, Price, Profile};
 pub use sample::Sample;
@@ -44,7 +47,7 @@ const STEP_BITS: u32 = 3;
 const STEPS: usize = ((usize::BITS as usize) + 1) << STEP_BITS;
 
 /// How a call runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Pick {
     pub algorithm: Algorithm,
     pub protocol: Protocol,
@@ -87,6 +90,8 @@ pub struct Model {
     sums_in_rank_order: OnceCell<bool>,
     /// Each collective is priced when it is first called.
     priced: [Option<Box<Priced>>; Collective::ALL.len()],
+    /// Likewise imported plans, by digest. The error says why one cannot run on this system.
+    plans: HashMap<(u64, Scaling), std::result::Result<Menu, String>>,
 }
 
 /// The number of a size's step, and the largest size in it.
@@ -97,10 +102,21 @@ fn step_of(bytes: usize) -> (usize, usize) {
     (((shift as usize) << STEP_BITS) + top, top.saturating_mul(1 << shift))
 }
 
+fn scaling(shape: &Shape, has_factor: bool, ranks: usize, rounds_once: bool) -> Scaling {
+    match shape.op {
+        _ if has_factor => Scaling::Inputs,
+        Op::Avg if ranks == 1 => Scaling::None,
+        Op::Avg if shape.data_type.is_integer() || rounds_once => Scaling::Result,
+        // Partial sums that are rounded could overflow where their mean does not.
+        Op::Avg => Scaling::Inputs,
+        _ => Scaling::None,
+    }
+}
+
 impl Model {
     pub fn new(system: System, config: Config) -> Self {
-        let (pinned, priced) = (None, Default::default());
-        Self { system, config, rules: Vec::new(), pinned, sums_in_rank_order: OnceCell::new(), priced }
+        let (rules, pinned, sums_in_rank_order, priced, plans) = Default::default();
+        Self { system, config, rules, pinned, sums_in_rank_order, priced, plans }
     }
 
     pub fn system(&self) -> &System {
@@ -224,13 +240,7 @@ impl Model {
 
     /// What a plan is built from.
     pub fn choice(&self, shape: &Shape, has_factor: bool, pick: &Pick) -> Choice {
-        let scaling = match shape.op {
-            _ if has_factor => Scaling::Inputs,
-            Op::Avg if self.system.ranks() == 1 => Scaling::None,
-            Op::Avg if shape.data_type.is_integer() || pick.algorithm.is_reproducible() => Scaling::Result,
-            Op::Avg => Scaling::Inputs,
-            _ => Scaling::None,
-        };
+        let scaling = scaling(shape, has_factor, self.system.ranks(), pick.algorithm.is_reproducible());
         // Only its owner knows what to multiply an input by.
         let offers = pick.zero_copy && scaling != Scaling::Inputs;
         let direct = menu::direct_form(shape.collective, pick.algorithm).filter(|_| offers);

@@ -1,18 +1,19 @@
 //! What a schedule takes of a rank besides time: connections and memory.
 
-use std::collections::BTreeSet;
-
 use super::sample::{peers, steps};
 use crate::Islands;
 use crate::schedule::{Fold, Schedule, Step};
 
 /// The channel and the peer of each connection to another island.
-pub fn pipes_of(schedule: &Schedule, rank: usize, islands: &Islands, replicas: usize) -> BTreeSet<(usize, usize)> {
-    let mut pipes = BTreeSet::new();
+pub fn pipes_of(schedule: &Schedule, rank: usize, islands: &Islands, replicas: usize) -> Vec<(usize, usize)> {
+    let mut pipes = Vec::new();
     for (number, lane) in schedule.lanes.iter().enumerate() {
         let all = steps(lane).flat_map(|step| peers(step, true).chain(peers(step, false)));
-        for peer in all.filter(|&peer| islands.of(peer) != islands.of(rank)) {
-            pipes.extend((0..replicas).map(|replica| (replica * schedule.lanes.len() + number, peer)));
+        let mut far = Vec::from_iter(all.filter(|&peer| islands.of(peer) != islands.of(rank)));
+        far.sort_unstable();
+        far.dedup();
+        for channel in (0..replicas).map(|replica| replica * schedule.lanes.len() + number) {
+            pipes.extend(far.iter().map(|&peer| (channel, peer)));
         }
     }
     pipes

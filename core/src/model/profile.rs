@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::loads::{Load, Loads, Totals, loads, round_trips};
+use super::loads::{Load, Loads, Totals, loads};
 use super::system::Resource;
 use super::timeline::Timeline;
 use super::work::Cost;
@@ -43,6 +43,18 @@ pub struct Price {
     pub limit: Limit,
 }
 
+/// Of each kind of resource, the one with the most to do for each byte, or for each tile.
+const WATCHED: [(Limit, fn(Cost) -> f64); 6] = [
+    (Limit::Thread, |it| it.per_byte),
+    (Limit::Thread, |it| it.fixed),
+    (Limit::Cores, |it| it.per_byte),
+    (Limit::Cores, |it| it.fixed),
+    (Limit::Memory, |it| it.per_byte),
+    (Limit::Links, |it| it.per_byte),
+];
+
+type Busiest = [Load; WATCHED.len()];
+
 #[derive(Clone, Debug)]
 pub struct Profile {
     pub protocol: Protocol,
@@ -66,12 +78,10 @@ pub struct Profile {
     /// The longest tile whose messages stay in the cache, and the cost of leaving it.
     cached_tile: f64,
     spill: f64,
-    /// Only those that are the busiest at some size.
-    loads: Vec<(Limit, Load)>,
-    /// For each byte of a tile, how long each link is busy if every variant has one replica.
-    links: BTreeMap<(usize, Resource), f64>,
-    /// The busiest link's time if only the first 0, 1, 2, ... variants have one.
-    busiest_link: Vec<f64>,
+    /// If every variant has one replica.
+    loads: Loads,
+    /// If only the first 0, 1, 2, ... variants have one.
+    busiest: Vec<Busiest>,
 }
 
 fn totals(system: &System, sample: &Sample, protocol: Protocol) -> BTreeMap<usize, Totals> {
@@ -103,15 +113,13 @@ impl Profile {
             wire: (one.wires - one.empty) / full * sample.stretch,
             idle: one.idle * sample.stretch,
             turn: cost(more.empty - one.empty, more.lanes - one.lanes) * (1.0 / STEADY_TILES as f64),
-            is_one_way: schedules()
-                .all(|it| round_trips(it) == 0.0 && it.lanes.iter().all(|lane| lane.closing.is_empty())),
+            is_one_way: totals.values().all(|it| it.round_trips == 0.0 && !it.closes),
             cached_tile: f64::INFINITY,
             spill: 0.0,
-            loads: busiest(&loads),
-            links: BTreeMap::new(),
-            busiest_link: vec![0.0],
+            loads: Loads::new(),
+            busiest: vec![Busiest::default()],
         };
-        profile.add_links(loads);
+        profile.add_loads(loads);
         for (&rank, totals) in &totals {
             let figures = system.figures(rank);
             profile.launch = profile.launch.max(figures.launch);
@@ -128,25 +136,28 @@ impl Profile {
         profile
     }
 
-    /// Replicas take the variants in turn. They are one schedule over other links, such as each ring of a mesh.
+    /// Replicas take the variants in turn. They are one schedule over other links and proxies, such as each ring of a mesh.
     pub fn add_variant(&mut self, system: &System, sample: &Sample) {
-        self.add_links(loads(system, sample, &totals(system, sample, self.protocol)));
+        self.add_loads(loads(system, sample, &totals(system, sample, self.protocol)));
     }
 
-    fn add_links(&mut self, loads: Loads) {
-        for (link, load) in loads.into_iter().filter(|&((_, resource), _)| limit_of(resource) == Limit::Links) {
-            *self.links.entry(link).or_default() += load.tiled.per_byte;
+    fn add_loads(&mut self, loads: Loads) {
+        for (resource, load) in loads {
+            self.loads.entry(resource).and_modify(|sum| *sum = *sum + load).or_insert(load);
         }
-        self.busiest_link.push(self.links.values().copied().fold(0.0, f64::max));
+        self.busiest.push(WATCHED.map(|(kind, measure)| {
+            let all = self.loads.iter().filter(|((_, resource), _)| limit_of(*resource) == kind).map(|(_, &load)| load);
+            all.max_by(|one, other| measure(one.tiled).total_cmp(&measure(other.tiled))).unwrap_or_default()
+        }));
     }
 
     pub fn variants(&self) -> usize {
-        self.busiest_link.len() - 1
+        self.busiest.len() - 1
     }
 
     /// What the busiest rank spends on the messages of one empty tile, without waiting for any.
     pub(super) fn effort(&self) -> f64 {
-        self.loads.iter().map(|(_, load)| load.tiled.fixed).fold(0.0, f64::max)
+        self.busiest[1].iter().map(|load| load.tiled.fixed).fold(0.0, f64::max)
     }
 
     pub(super) fn launch(&self) -> f64 {
@@ -156,9 +167,7 @@ impl Profile {
     /// It takes only the four operations and `ceil`, which give the same bits on every machine.
     pub fn price(&self, chunk_bytes: f64, replicas: usize, tile_bytes: Option<usize>) -> Price {
         let (rounds, rest) = (replicas / self.variants(), replicas % self.variants());
-        let per_byte = (rounds as f64 * self.busiest_link[self.variants()] + self.busiest_link[rest]) / replicas as f64;
-        let (links, abreast) =
-            (Load { per_call: 0.0, tiled: Cost { fixed: 0.0, per_byte } }, replicas.div_ceil(self.variants()));
+        let abreast = replicas.div_ceil(self.variants());
         let (replicas, longest) = (replicas as f64, self.longest_tile.into_iter().chain(tile_bytes).min());
         let share = chunk_bytes / replicas;
         let tiles = longest.map_or(1.0, |longest| (share / longest.max(1) as f64).ceil().max(1.0));
@@ -177,9 +186,14 @@ impl Profile {
             false if on_wires > in_lanes && tiles == 1.0 => Limit::Links,
             false => Limit::Lanes,
         };
-        for &(resource, Load { per_call, tiled }) in self.loads.iter().chain([&(Limit::Links, links)]) {
+        for (at, (resource, _)) in WATCHED.into_iter().enumerate() {
+            let tiled = self.busiest[self.variants()][at].tiled * rounds as f64 + self.busiest[rest][at].tiled;
+            let per_call = self.busiest[1][at].per_call;
             let is_cpu = matches!(resource, Limit::Thread | Limit::Cores);
-            let turn = tiled.at(if is_cpu { felt } else { tile }) * replicas;
+            let turn = tiled.at(if is_cpu { felt } else { tile });
+            if turn + per_call == 0.0 {
+                continue;
+            }
             pace = pace.max(turn);
             // A thread's own steps are part of the critical path already.
             let lead = if is_cpu { self.idle } else { self.first.fixed };
@@ -197,21 +211,8 @@ impl Profile {
 fn limit_of(resource: Resource) -> Limit {
     match resource {
         Resource::Thread(_) => Limit::Thread,
-        Resource::Cores => Limit::Cores,
+        Resource::Core(_) => Limit::Cores,
         Resource::Memory(_) => Limit::Memory,
         Resource::Link(_) | Resource::Port { .. } | Resource::HostPort { .. } | Resource::Card { .. } => Limit::Links,
     }
-}
-
-/// Of each kind of resource but links: the one with the most to do for each byte, and for each tile.
-fn busiest(loads: &Loads) -> Vec<(Limit, Load)> {
-    let mut busiest = Vec::new();
-    for kind in [Limit::Thread, Limit::Cores, Limit::Memory] {
-        let all = || loads.iter().filter(|((_, resource), _)| limit_of(*resource) == kind).map(|(_, &load)| load);
-        let by_byte = all().max_by(|a, b| a.tiled.per_byte.total_cmp(&b.tiled.per_byte));
-        let by_tile = all().max_by(|a, b| a.tiled.fixed.total_cmp(&b.tiled.fixed));
-        let by_tile = by_tile.filter(|it| by_byte.is_some_and(|other| it.tiled.fixed > other.tiled.fixed));
-        busiest.extend(by_byte.into_iter().chain(by_tile).map(|load| (kind, load)));
-    }
-    busiest
 }

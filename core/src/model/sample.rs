@@ -137,9 +137,10 @@ impl Sample {
         sample
     }
 
-    /// No tree is deeper than twice the logarithm of its ranks. A longer way is a chain, which passes every island.
+    /// No tree is deeper than twice the logarithm of its ranks. A longer way is a chain, which passes every island,
+    /// unless it has crossed to and fro between the trees of several lanes.
     fn chain_stretch(&self, system: &System, hops: usize) -> f64 {
-        if hops <= 2 * system.ranks().ilog2() as usize {
+        if hops <= 2 * system.ranks().ilog2() as usize || self.schedules.values().any(|it| it.lanes.len() > 1) {
             return 1.0;
         }
         let mut passed = Vec::from_iter(self.schedules.keys().map(|&rank| system.islands.of(rank)));

@@ -45,12 +45,21 @@ pub struct Place {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Resource {
     Thread(usize),
-    Cores,
+    /// The one that this rank shares.
+    Core(usize),
     Memory(usize),
     Link(usize),
-    Port { device: usize, is_inbound: bool },
-    HostPort { device: usize, is_inbound: bool },
-    Card { is_inbound: bool },
+    Port {
+        device: usize,
+        is_inbound: bool,
+    },
+    HostPort {
+        device: usize,
+        is_inbound: bool,
+    },
+    Card {
+        is_inbound: bool,
+    },
 }
 
 /// Resources with their rates.
@@ -74,6 +83,12 @@ impl Route<'_> {
 impl System {
     pub fn ranks(&self) -> usize {
         self.places.len()
+    }
+
+    /// With the ranks of so many islands alone.
+    pub(super) fn first_islands(&self, count: usize) -> Self {
+        let places = (0..self.ranks()).filter(|&rank| self.islands.of(rank) < count).map(|rank| self.places[rank]);
+        Self { islands: self.islands.first(count), places: places.collect(), kinds: self.kinds.clone(), ..*self }
     }
 
     /// What a connection to another island holds for messages of this size, at the end that holds most.
@@ -177,12 +192,11 @@ impl System {
     }
 }
 
-/// Whether LL128 is known to be safe: all ranks have GPUs of their own on one machine, with nothing but NVLink between.
+/// Whether LL128 is known to be safe: all ranks have GPUs of their own on one machine, whose links split no line.
 pub fn keeps_lines_whole(islands: &Islands) -> bool {
-    let (ranks, node) = (islands.ranks(), |rank| islands.place(rank).map(|it| (it.machine, it.gpu)));
+    let (ranks, place) = (islands.ranks(), |rank| islands.place(rank));
     let is_whole = |(from, to)| {
-        let Some(((machine, from), (_, to))) = node(from).zip(node(to)) else { return false };
-        from != to && Route(machine, from, to).kinds().all(|kind| kind == LinkKind::NvLink)
+        place(from).zip(place(to)).is_some_and(|(from, to)| from.machine.keeps_lines_whole(from.gpu, to.gpu))
     };
     islands.is_one() && ranks > 1 && (0..ranks).flat_map(|from| (0..from).map(move |to| (from, to))).all(is_whole)
 }

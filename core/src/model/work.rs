@@ -135,6 +135,8 @@ impl Work {
                     _ => (figures.local_rate, None),
                 };
                 self.lane.per_byte += 1.0 / lane_rate;
+                // Between CPU ranks there are no links to load.
+                let flow = flow.filter(|(flow, _)| has_proxy || matches!(flow, Flow::Far { is_remote: true, .. }));
                 flow.into_iter().for_each(|(flow, tiles)| tally(&mut self.flows, flow, tiles));
             }
         }

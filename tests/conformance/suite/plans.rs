@@ -15,7 +15,7 @@ use crate::platform::Platform;
 use crate::support::*;
 
 run_on!([cpu, gpus]: the_corpus_runs, every_operation_runs, a_folder_sets_the_order_of_summation, ranks_may_differ_in_place);
-run_on!([cpu]: the_command_names_faults, every_reduction_works, random_routes_run, named_plans_are_refused_clearly, ranks_must_have_the_same_plans, a_plan_is_part_of_the_fingerprint);
+run_on!([cpu]: the_command_names_faults, every_reduction_works, random_routes_run, named_plans_are_refused_clearly, ranks_must_have_the_same_plans, a_plan_is_part_of_the_fingerprint, plans_are_priced);
 
 fn folder(files: &[(&str, &str)]) -> Result<TempDir> {
     let folder = tempfile::tempdir()?;
@@ -125,6 +125,25 @@ fn with_plans(folder: &TempDir) -> Config {
     let mut config = loopback();
     config.plans = Some(folder.path().into());
     config
+}
+
+/// A ring takes four hops where the built-in choice takes one.
+fn plans_are_priced(platform: Platform) -> Result<()> {
+    let folder = folder(&[("ring.xml", &samples::rings(3, &[1]))])?;
+    let shape = anyccl::raw::Shape::new(anyccl::raw::Collective::AllReduce, 6, anyccl::DataType::F32);
+    let estimate = |config| anyhow::Ok(communicators(platform, 3, &config)?[0].estimate(&shape)?);
+    assert!(estimate(with_plans(&folder))? > estimate(loopback())?);
+
+    let explain = |flags| output(anyccl(&format!("explain {flags} --plan")).arg(folder.path().join("ring.xml")));
+    let printed = explain("all_reduce 24 --cores 3")?;
+    let time = |name| {
+        let row = printed.lines().find(|line| line.get(2..).is_some_and(|row| row.starts_with(name))).unwrap();
+        row[2..].split_whitespace().nth(5).unwrap().parse::<f64>().unwrap()
+    };
+    assert!(time("ring.xml") > 2.0 * time("one-shot") && time("ring.xml") < 1.5 * time("ring "), "{printed}");
+    fails_with(explain("all_reduce 24 --ranks 4"), "is for 3 ranks, not 4");
+    fails_with(explain("broadcast 24"), "is for all_reduce, not broadcast");
+    Ok(())
 }
 
 fn a_folder_sets_the_order_of_summation(platform: Platform) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyccl::topology::{GpuModel, Machine};
 use anyccl::{Algorithm, Backend, Buffer, Communicator, DataType, Group, Op, Operation, Protocol, UniqueId};
@@ -17,6 +18,7 @@ use crate::support::*;
 run_on!([cpu]: topo_prints_and_draws_a_machine, topo_completes_a_skeleton);
 run_on!([cpu, gpus]: a_bad_file_fails_on_every_rank, rank_0_dumps_its_machine);
 run_on!([gpus]: schedules_that_follow_the_links_are_right, each_replica_runs_its_own_ring, machines_may_differ);
+run_on!([gpus]: libfabric_opens_the_nearest_adapter);
 
 /// The usual server of a model, whose GPUs are at the addresses of the backend's virtual ones.
 fn file_of(model: &str, backend: Backend, folder: &Path) -> Result<PathBuf> {
@@ -68,6 +70,27 @@ fn each_replica_runs_its_own_ring(platform: Platform) -> Result<()> {
     };
     assert!(stretches_of_equal_sums("H100")? <= 4);
     assert!(stretches_of_equal_sums("MI300X")? > 4);
+    Ok(())
+}
+
+/// The two ends of a cable are named after the first two GPUs' ports. Taken in turn, both ranks would get loopback.
+fn libfabric_opens_the_nearest_adapter(platform: Platform) -> Result<()> {
+    const WIRING: &str = r#"PATH=$PATH:/usr/sbin:/sbin
+        ip link set lo up
+        ip link add net0 type veth peer name net1
+        for end in 0 1; do ip address add 192.0.2.1$end/24 dev net$end; ip link set net$end up; done
+        until [ "$(ip link show up | grep -c 'state UP')" = 2 ]; do sleep 0.01; done
+        exec "$@""#;
+    let folder = TempDir::new()?;
+    let bench = anyccl(&format!("bench all_reduce --backend {} --hosts 0,1 -b 8 -e 8 -n 1", platform.backend));
+    let mut isolated = Command::new("unshare");
+    isolated
+        .args(["--map-root-user", "--net", "sh", "-ec", WIRING, "sh"])
+        .arg(bench.get_program())
+        .args(bench.get_args());
+    isolated.envs(platform.virtual_gpu().environment()?).envs([("NCCL_NET", "libfabric:tcp"), ("NCCL_DEBUG", "INFO")]);
+    let [_, log] = output_and_log(isolated.env("NCCL_TOPO_FILE", file_of("T4", platform.backend, folder.path())?))?;
+    assert!(log.contains(" on net0\n") && log.contains(" on net1\n"), "{log}");
     Ok(())
 }
 
