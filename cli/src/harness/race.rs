@@ -23,9 +23,11 @@ use crate::reference::Trial;
 const TURN_SECONDS: f64 = 0.002;
 const MOST_CALLS: f64 = 8000.0;
 
-/// After so many rounds, a way that has never come this close to the fastest is dropped.
-const ROUNDS_FOR_ALL: usize = 2;
-const HOPELESS: f64 = 1.25;
+/// By round: a way that has never come this close to the fastest is dropped.
+const HOPELESS: [f64; 3] = [f64::INFINITY, 2.0, 1.25];
+
+/// A duel goes on for up to this many times the usual rounds, while it is open whether the loser is [`Race::CLOSE`].
+const LONGEST_DUEL: usize = 6;
 
 /// How many of the fastest algorithms also try their other lanes and tiles.
 const FINALISTS: usize = 2;
@@ -40,10 +42,15 @@ pub struct Race {
     pub ratio: f64,
     /// Whether `best.zero_copy` was measured.
     pub has_tried_zero_copy: bool,
-    /// All that ran, with its median seconds for a call.
-    pub field: Vec<(Pick, f64)>,
+    /// The ways that took turns with each other, fastest first, with their median seconds for a call.
+    pub heats: Vec<Vec<(Pick, f64)>>,
     pub layout: Layout,
     pub hardware: String,
+}
+
+impl Race {
+    /// A default that takes no more than this times the best's time is as good.
+    pub const CLOSE: f64 = 1.1;
 }
 
 #[derive(Clone, Copy, clap::Args, Serialize, Deserialize)]
@@ -60,20 +67,31 @@ struct Runner {
     pick: Pick,
     calls: usize,
     seconds: Vec<f64>,
+    least: f64,
+}
+
+/// Whether they lie so much on one side of the bar that chance, by two standard deviations, does not explain it.
+fn is_decided(ratios: &[f64], bar: f64) -> bool {
+    let above = ratios.iter().filter(|&&ratio| ratio > bar).count();
+    (2 * above).abs_diff(ratios.len()).pow(2) > 4 * ratios.len()
 }
 
 fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     let sorted = values.into_iter().sorted_by(f64::total_cmp).collect_vec();
-    sorted[(sorted.len() - 1) / 2]
+    sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2])
 }
 
 impl Runner {
-    fn median(&self) -> f64 {
-        median(self.seconds.iter().copied())
+    fn new(pick: Pick) -> Self {
+        Self { pick, calls: 2, seconds: Vec::new(), least: f64::INFINITY }
     }
 
-    fn least(&self) -> f64 {
-        self.seconds.iter().copied().fold(f64::INFINITY, f64::min)
+    fn fill_turn(&mut self, seconds: f64) {
+        self.calls = (TURN_SECONDS / seconds).clamp(2.0, MOST_CALLS) as usize;
+    }
+
+    fn median(&self) -> f64 {
+        median(self.seconds.iter().copied())
     }
 }
 
@@ -104,12 +122,17 @@ impl Course<'_> {
             true => (0..runner.calls).map(alone).process_results(|times| median(times))?,
             false => timed(runner.calls)?,
         };
+        // A rank that only sends is done early, and its next turn would take the core from one that is still timed.
+        self.crew.complete(|| self.crew.barrier())?;
         Ok(self.pin(None).map(|()| seconds)?)
     }
 
-    /// Each runner's time on the slowest rank.
-    fn round(&self, runners: &[Runner]) -> Result<Vec<f64>> {
-        let own: Vec<_> = runners.iter().map(|runner| self.turn(runner)).try_collect()?;
+    /// Each runner's time on the slowest rank. Each round has another go first.
+    fn round(&self, runners: &[Runner], number: usize) -> Result<Vec<f64>> {
+        let mut own = vec![0.0; runners.len()];
+        for at in (0..runners.len()).cycle().skip(number).take(runners.len()) {
+            own[at] = self.turn(&runners[at])?;
+        }
         let communicators = &self.crew.communicators;
         let mut buffers: Vec<_> = communicators.iter().map(|it| Buffer::from_slice(it.device(), &own)).try_collect()?;
         let slowest = buffers.iter_mut().map(|buffer| Operation::all_reduce_in_place(buffer, Op::Max));
@@ -117,48 +140,46 @@ impl Course<'_> {
         Ok(buffers[0].to_vec()?)
     }
 
-    /// In the order given. A first, short round only finds how many calls fill a turn.
-    fn heat(&self, picks: impl IntoIterator<Item = Pick>, rounds: usize, drops: bool) -> Result<Vec<Runner>> {
-        let mut runners = Vec::<Runner>::new();
-        for pick in picks {
-            if runners.iter().all(|runner| runner.pick != pick) {
-                runners.push(Runner { pick, calls: 2, seconds: Vec::new() });
-            }
-        }
-        let mut dropped = Vec::new();
-        for round in 0..=rounds {
-            let times = self.round(&runners)?;
+    /// The fastest first. A first, short round only finds how many calls fill a turn.
+    fn heat(&self, picks: impl IntoIterator<Item = Pick>) -> Result<Vec<(Pick, f64)>> {
+        let (mut runners, mut dropped) = (picks.into_iter().unique().map(Runner::new).collect_vec(), Vec::new());
+        for round in 0..=self.terms.rounds {
+            let times = self.round(&runners, round)?;
             for (runner, seconds) in runners.iter_mut().zip(times) {
-                runner.calls = (TURN_SECONDS / seconds).clamp(2.0, MOST_CALLS) as usize;
+                runner.fill_turn(seconds);
                 runner.seconds.extend((round > 0).then_some(seconds));
+                runner.least = runner.least.min(seconds);
             }
-            if drops && round >= ROUNDS_FOR_ALL {
-                let least = runners.iter().map(Runner::least).fold(f64::INFINITY, f64::min);
-                dropped.extend(runners.extract_if(.., |runner| runner.least() > HOPELESS * least));
-            }
+            let least = runners.iter().map(|runner| runner.least).fold(f64::INFINITY, f64::min);
+            let limit = least * HOPELESS[round.min(HOPELESS.len() - 1)];
+            dropped.extend(runners.extract_if(.., |runner| runner.least > limit));
         }
-        Ok(runners.into_iter().chain(dropped).collect())
-    }
-
-    fn ranking(&self, picks: impl IntoIterator<Item = Pick>, rounds: usize) -> Result<Vec<(Pick, f64)>> {
-        let runners = self.heat(picks, rounds, true)?.into_iter();
         // One that was dropped has missed later rounds, which may have been slower for all.
         let order =
             |a: &Runner, b: &Runner| b.seconds.len().cmp(&a.seconds.len()).then(a.median().total_cmp(&b.median()));
-        Ok(runners.sorted_by(order).map(|runner| (runner.pick, runner.median())).collect())
+        Ok(runners.into_iter().chain(dropped).sorted_by(order).map(|runner| (runner.pick, runner.median())).collect())
     }
 
-    /// The first's time over the second's.
-    fn duel(&self, picks: [Pick; 2], rounds: usize) -> Result<f64> {
+    /// The first's time over the second's. Both make as many calls in a turn, since a longer burst is cheaper.
+    fn duel(&self, picks: [Pick; 2]) -> Result<f64> {
         if picks[0] == picks[1] {
             return Ok(1.0);
         }
-        let runners = self.heat(picks, rounds, false)?;
-        Ok(median(runners[0].seconds.iter().zip(&runners[1].seconds).map(|(one, other)| one / other)))
+        let (rounds, mut runners, mut ratios) = (self.terms.rounds, picks.map(Runner::new), Vec::new());
+        let mut ratio = |round| {
+            let times = self.round(&runners, round)?;
+            runners.iter_mut().for_each(|runner| runner.fill_turn(times[0].min(times[1])));
+            anyhow::Ok(times[0] / times[1])
+        };
+        ratio(0)?;
+        while ratios.len() < rounds || (ratios.len() < LONGEST_DUEL * rounds && !is_decided(&ratios, Race::CLOSE)) {
+            // Each goes first once, so that what the order does cancels.
+            ratios.push((ratio(0)? * ratio(1)?).sqrt());
+        }
+        Ok(median(ratios))
     }
 
     fn run(&self) -> Result<Race> {
-        let rounds = self.terms.rounds;
         let (Shape { collective, count, data_type, .. }, own) = (self.shape, &self.crew.communicators[0]);
         let block_bytes = count * data_type.bytes();
         let (default, candidates, is_one_process) = own.with_model(|model| {
@@ -168,21 +189,19 @@ impl Course<'_> {
         let staged =
             |pick: Pick| Pick { zero_copy: self.crew.team.config.zero_copy == Some(true) && pick.zero_copy, ..pick };
 
-        let mut field = self.ranking(candidates.iter().map(|quote| staged(quote.pick)), rounds)?;
+        let mut heats = vec![self.heat(candidates.iter().map(|quote| staged(quote.pick)))?];
         let finalists =
-            field.iter().map(|&(pick, _)| pick).unique_by(|pick| pick.algorithm).take(FINALISTS).collect_vec();
+            heats[0].iter().map(|&(pick, _)| pick).unique_by(|pick| pick.algorithm).take(FINALISTS).collect_vec();
         let varied = |pick: &Pick| {
             let all = own.with_model(|model| model.variations(collective, block_bytes, pick));
             all.into_iter().map(|it| Pick { zero_copy: pick.zero_copy, ..it }).collect_vec()
         };
         let variations = finalists.iter().flat_map(varied).collect_vec();
         if variations.iter().any(|pick| !finalists.contains(pick)) {
-            let finals = self.ranking(finalists.into_iter().chain(variations), rounds)?;
-            field.retain(|(pick, _)| finals.iter().all(|(other, _)| other != pick));
-            field.splice(..0, finals);
+            heats.push(self.heat(finalists.into_iter().chain(variations))?);
         }
 
-        let (mut best, seconds) = field[0];
+        let (mut best, seconds) = heats[heats.len() - 1][0];
         let has_direct_form = candidates.iter().any(|it| it.pick.algorithm == best.algorithm && it.direct.is_some());
         let reaches = is_one_process || self.crew.team.registered == super::Registered::All;
         let has_tried_zero_copy = has_direct_form && reaches && !best.zero_copy;
@@ -190,15 +209,16 @@ impl Course<'_> {
             let direct = Pick { zero_copy: true, replicas: best.replicas.max(default.replicas), ..best };
             let direct =
                 if own.pin(Some((collective, direct))).is_ok() { direct } else { Pick { zero_copy: true, ..best } };
-            let ratio = self.duel([direct, best], rounds)?;
-            field.push((direct, seconds * ratio));
+            let ratio = self.duel([direct, best])?;
+            let times = [(best, seconds), (direct, seconds * ratio)];
+            heats.push(times.into_iter().sorted_by(|a, b| a.1.total_cmp(&b.1)).collect());
             best = if ratio < 1.0 { direct } else { best };
         }
         self.pin(None)?;
 
-        let (ratio, (layout, hardware)) = (self.duel([default, best], 2 * rounds + 1)?, own.tuning_key());
+        let (ratio, (layout, hardware)) = (self.duel([default, best])?, own.tuning_key());
         let (best, ratio) = if ratio > 1.0 { (best, ratio) } else { (default, 1.0) };
-        Ok(Race { block_bytes, default, best, ratio, has_tried_zero_copy, field, layout, hardware })
+        Ok(Race { block_bytes, default, best, ratio, has_tried_zero_copy, heats, layout, hardware })
     }
 }
 
@@ -220,4 +240,11 @@ pub(super) fn perform(
         report(crew.communicators.iter().map(finding).collect())?;
     }
     Ok(())
+}
+
+#[test]
+fn a_duel_goes_on_while_chance_explains_its_rounds() {
+    let decides = |above, below| is_decided(&[vec![1.2; above], vec![1.0; below]].concat(), Race::CLOSE);
+    assert!(decides(9, 1) && decides(1, 9) && decides(38, 22));
+    assert!(!decides(8, 2) && !decides(2, 8) && !decides(37, 23) && !decides(3, 0));
 }

@@ -13,9 +13,6 @@ use crate::harness::{Finding, Race, Team};
 use crate::names::{by_name, in_units};
 use crate::reference::{Collective, Trial};
 
-/// A default that takes no more than this times the best's time is as good.
-const CLOSE: f64 = 1.1;
-
 #[derive(Serialize)]
 pub struct Outcome {
     pub setup: String,
@@ -78,7 +75,7 @@ fn words(pick: &Pick) -> String {
 
 fn share<'a>(cells: impl Iterator<Item = &'a Cell>) -> String {
     let ratios = cells.map(|cell| cell.race.ratio).collect_vec();
-    let (close, all) = (ratios.iter().filter(|&&ratio| ratio <= CLOSE).count(), ratios.len());
+    let (close, all) = (ratios.iter().filter(|&&ratio| ratio <= Race::CLOSE).count(), ratios.len());
     let percent = 100.0 * close as f64 / all as f64;
     format!("the default is within 10% of the best in {close} of {all} cells ({percent:.1}%)")
 }
@@ -86,7 +83,7 @@ fn share<'a>(cells: impl Iterator<Item = &'a Cell>) -> String {
 pub fn print(outcomes: &[Outcome], only_misses: bool, out: &mut impl Write) -> Result<()> {
     for Outcome { setup, cells, .. } in outcomes {
         writeln!(out, "{setup}: {}", share(cells.iter()))?;
-        let shown = cells.iter().filter(|cell| !only_misses || cell.race.ratio > CLOSE).collect_vec();
+        let shown = cells.iter().filter(|cell| !only_misses || cell.race.ratio > Race::CLOSE).collect_vec();
         if !shown.is_empty() {
             writeln!(out, "  {:<15}{:>10}  {:<44}{:<44}default/best", "collective", "block", "default", "best")?;
         }
