@@ -1,8 +1,5 @@
 //! What a process holds.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::AtomicIsize;
-use std::sync::atomic::Ordering::Relaxed;
 use std::{fmt, fs};
 
 use anyhow::{Context, Result};
@@ -12,28 +9,6 @@ use serde::{Deserialize, Serialize};
 const HEAP_SLACK: isize = 16 << 10;
 /// The C library keeps freed memory and the stacks of threads.
 const RESIDENT_SLACK: isize = 24 << 20;
-
-static HEAP_BYTES: AtomicIsize = AtomicIsize::new(0);
-
-struct Counted;
-
-#[global_allocator]
-static ALLOCATOR: Counted = Counted;
-
-// SAFETY: it passes every call on.
-unsafe impl GlobalAlloc for Counted {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        HEAP_BYTES.fetch_add(layout.size() as isize, Relaxed);
-        // SAFETY: passed on from the caller.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        HEAP_BYTES.fetch_sub(layout.size() as isize, Relaxed);
-        // SAFETY: passed on from the caller.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Holdings {
@@ -47,7 +22,7 @@ pub struct Holdings {
 
 impl Holdings {
     pub fn now() -> Result<Self> {
-        let heap_bytes = HEAP_BYTES.load(Relaxed);
+        let heap_bytes = anyccl_fuzz::held_bytes() as isize;
         // The virtual GPU keeps one open for each process whose memory it has ever mapped.
         let is_counted = |entry: &fs::DirEntry| {
             fs::read_link(entry.path()).is_ok_and(|target| !target.to_string_lossy().starts_with("/memfd:vgpu"))

@@ -8,7 +8,7 @@ use anyccl_vgpu::Adapter;
 use anyhow::Result;
 
 use crate::platform::Platform;
-use crate::support::{launcher, of_counts};
+use crate::support::{launcher, of_counts, over};
 
 run_on!([gpus]:
     every_collective,
@@ -19,11 +19,9 @@ run_on!([gpus]:
 
 /// A process and a machine for each rank.
 fn team(backends: &[Backend]) -> Team {
-    let mut team = Team::processes(backends[0], backends.len());
+    let mut team = Team { config: over("libfabric:tcp"), ..Team::processes(backends[0], backends.len()) };
     team.config.fifo_bytes = Some(48 << 10);
     team.config.network.gdr_level = GdrLevel::Sys;
-    team.config.network.transport = "libfabric:tcp".parse().ok();
-    team.config.network.ib_adapters = team.config.network.interfaces.clone();
     Team { backends: Backends::new(backends), hosts: (0..backends.len()).collect(), ..team }
 }
 

@@ -1,6 +1,5 @@
 //! Capture and replay.
 
-use anyccl::raw::{Call, Collective, Shape};
 use anyccl::{DataType, Stream};
 use anyccl_cli::harness::{Launch, Team};
 use anyhow::Result;
@@ -20,8 +19,7 @@ fn replays_mix_with_eager_calls(platform: Platform) -> Result<()> {
 fn a_replay_is_the_peer_of_an_eager_call(platform: Platform) -> Result<()> {
     let [replaying, eager] = pair(platform, &loopback())?;
     let (captured, mut other) = (filled(&replaying, 1, 1000)?, filled(&eager, 1, 1000)?);
-    let call =
-        Call::new(Shape::new(Collective::AllReduce, 1000, DataType::I32), captured.address(), captured.address());
+    let call = sum_call(&captured);
     let stream = Stream::new(replaying.device())?;
     // SAFETY: the stream has no scope, and the buffer outlives the graph.
     let graph = unsafe { stream.capture(|| replaying.submit(&call, stream.handle())) }?;

@@ -2,12 +2,12 @@
 
 use std::ffi::{CStr, c_char, c_void};
 
-use anyccl::raw::{self, Call, Collective, Shape, Submission};
-use anyccl::{Backend, Buffer, Communicator, DataType, Error, Group, Op, Operation, Stream};
+use anyccl::raw::{self, Submission};
+use anyccl::{Backend, Buffer, Communicator, Error, Stream};
 use anyhow::Result;
 
 use crate::platform::Platform;
-use crate::support::loopback;
+use crate::support::*;
 
 run_on!([gpus]:
     calls_are_captured_in_forked_streams,
@@ -24,30 +24,17 @@ fn ranks(platform: Platform, devices: [usize; 2]) -> Result<Vec<Communicator>> {
     Ok(Communicator::all(&devices.map(|device| platform.device(device)), &loopback())?)
 }
 
-fn ones(rank: &Communicator, count: usize) -> Result<Buffer<i32>> {
-    Ok(Buffer::from_slice(rank.device(), &vec![1; count])?)
-}
-
-fn sum_of(buffer: &Buffer<i32>) -> Call {
-    Call::new(Shape::new(Collective::AllReduce, buffer.len(), DataType::I32), buffer.address(), buffer.address())
-}
-
-fn sum_together(ranks: &[Communicator], buffers: &mut [Buffer<i32>]) -> anyccl::Result<()> {
-    let sums = buffers.iter_mut().map(|buffer| Operation::all_reduce_in_place(buffer, Op::Sum));
-    ranks.iter().zip(sums).collect::<Group>().run()
-}
-
 /// # Safety
 /// The streams must be live, and the buffers left alone until they have been waited for.
 unsafe fn submit_sums(ranks: &[Communicator], buffers: &[Buffer<i32>; 2], streams: [usize; 2]) -> anyccl::Result<()> {
-    let calls = buffers.each_ref().map(sum_of);
+    let calls = buffers.each_ref().map(sum_call);
     let submission = |rank: usize| Submission { communicator: &ranks[rank], call: &calls[rank], stream: streams[rank] };
     // SAFETY: passed on from the caller.
     unsafe { raw::submit_group((0..2).map(submission)) }
 }
 
-fn assert_all(buffers: &[Buffer<i32>], value: i32) {
-    assert!(buffers.iter().all(|buffer| buffer.to_vec().unwrap().iter().all(|&found| found == value)));
+fn assert_each(buffers: &[Buffer<i32>], value: i32) {
+    buffers.iter().for_each(|buffer| assert_all(buffer, value));
 }
 
 /// # Safety
@@ -83,7 +70,7 @@ fn follow(platform: Platform, later: &Stream, earlier: &Stream) {
 
 fn calls_are_captured_in_forked_streams(platform: Platform) -> Result<()> {
     let (ranks, device) = (ranks(platform, [0, 0])?, platform.device(0));
-    let buffers = [ones(&ranks[0], 1000)?, ones(&ranks[1], 1000)?];
+    let buffers = [filled(&ranks[0], 1, 1000)?, filled(&ranks[1], 1, 1000)?];
     let (origin, forks) = (Stream::new(device)?, [Stream::new(device)?, Stream::new(device)?]);
     let body = || {
         forks.iter().for_each(|fork| follow(platform, fork, &origin));
@@ -101,34 +88,34 @@ fn calls_are_captured_in_forked_streams(platform: Platform) -> Result<()> {
         origin.replay(&graph)?;
         origin.synchronize()?;
     }
-    assert_all(&buffers, 32);
+    assert_each(&buffers, 32);
     Ok(())
 }
 
 fn the_default_stream_has_two_handles(platform: Platform) -> Result<()> {
     let ranks = ranks(platform, [0, 1])?;
-    let buffers = [ones(&ranks[0], 10)?, ones(&ranks[1], 10)?];
+    let buffers = [filled(&ranks[0], 1, 10)?, filled(&ranks[1], 1, 10)?];
     // SAFETY: the default stream is always live, and the ranks are waited for.
     [0, 1, 0].into_iter().try_for_each(|handle| unsafe { submit_sums(&ranks, &buffers, [handle; 2]) })?;
     ranks.iter().try_for_each(Communicator::finish)?;
-    assert_all(&buffers, 8);
+    assert_each(&buffers, 8);
     Ok(())
 }
 
 /// Were its wait refused, it would return while the kernel still had the buffers.
 fn a_blocking_call_leaves_a_capture_alone(platform: Platform) -> Result<()> {
     let (ranks, stream) = (ranks(platform, [0, 1])?, Stream::new(platform.device(0))?);
-    let mut buffers = [ones(&ranks[0], 10)?, ones(&ranks[1], 10)?];
+    let mut buffers = [filled(&ranks[0], 1, 10)?, filled(&ranks[1], 1, 10)?];
     // SAFETY: the stream has no scope.
     unsafe { stream.capture(|| sum_together(&ranks, &mut buffers)) }?;
-    assert_all(&buffers, 2);
+    assert_each(&buffers, 2);
     Ok(())
 }
 
 fn calls_with_one_fingerprint_stay_in_their_buffers(platform: Platform) -> Result<()> {
     // Found by trying all counts up to these.
     let (ranks, counts) = (ranks(platform, [0, 1])?, [177_356, 208_770]);
-    let outcome = sum_together(&ranks, &mut [ones(&ranks[0], counts[0])?, ones(&ranks[1], counts[1])?]);
+    let outcome = sum_together(&ranks, &mut [filled(&ranks[0], 1, counts[0])?, filled(&ranks[1], 1, counts[1])?]);
     assert!(matches!(outcome, Err(Error::Mismatch { .. })), "{outcome:?}");
     Ok(())
 }
@@ -136,9 +123,9 @@ fn calls_with_one_fingerprint_stay_in_their_buffers(platform: Platform) -> Resul
 fn zero_copy_is_used_only_where_it_is_coherent(platform: Platform) -> Result<()> {
     for devices in [[0, 0], [0, 1]] {
         let ranks = ranks(platform, devices)?;
-        let mut buffers = [ones(&ranks[0], COUNT)?, ones(&ranks[1], COUNT)?];
+        let mut buffers = [filled(&ranks[0], 1, COUNT)?, filled(&ranks[1], 1, COUNT)?];
         sum_together(&ranks, &mut buffers)?;
-        assert_all(&buffers, 2);
+        assert_each(&buffers, 2);
     }
     Ok(())
 }

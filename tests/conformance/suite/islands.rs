@@ -1,6 +1,6 @@
-//! CPU ranks in communicators of several islands, which reach each other over loopback.
+//! Ranks, on the CPU unless said otherwise, in communicators of several islands, which reach each other over loopback.
 
-use anyccl::{Backend, Buffer, Communicator, Config, DataType, Device, Error, Operation, UniqueId};
+use anyccl::{Backend, Buffer, Communicator, DataType, Device, Error, Operation};
 use anyccl_cli::harness::{Batch, Launch, Team};
 use anyccl_cli::reference::{Alignment, Collective, Operator, Trial};
 use anyhow::{Context, Result};
@@ -23,37 +23,21 @@ run_on!([cpu]:
     a_sender_leaves_at_once,
     an_abort_reaches_every_rank,
     a_mismatch_reaches_every_rank,
-    a_peer_is_killed,
     hundreds_of_ranks,
     bench_judges_its_results,
 );
+run_on!([cpu, gpus]: a_peer_is_killed);
 
 const TRANSPORTS: [&str; 2] = ["socket", "libfabric:tcp"];
 /// Islands of three, two and one, interleaved.
 const UNEQUAL: &[usize] = &[0, 1, 0, 2, 1, 0];
-
-fn over(transport: &str) -> Config {
-    let mut config = loopback();
-    config.network.transport = transport.parse().ok();
-    config.network.ib_adapters = config.network.interfaces.clone();
-    config
-}
-
-fn on_host(transport: &str, host: usize) -> Config {
-    let mut config = over(transport);
-    config.network.host_id = Some(format!("pretended-{host}"));
-    config
-}
 
 fn team(transport: &str, hosts: &[usize]) -> Team {
     Team { hosts: hosts.to_vec(), config: over(transport), ..Team::threads(Backend::Host, hosts.len()) }
 }
 
 fn ranks(transport: &str, hosts: &[usize]) -> Result<Vec<Communicator>> {
-    let id = UniqueId::local()?;
-    let join =
-        |(rank, &host)| Communicator::with_config(Device::HOST, id, rank, hosts.len(), &on_host(transport, host));
-    let ranks: Vec<_> = side_by_side(hosts.iter().enumerate(), join).into_iter().try_collect()?;
+    let ranks = on_hosts(&hosts.iter().map(|&host| (Device::HOST, host)).collect_vec(), &over(transport))?;
     assert_eq!(ranks[0].islands().all().len(), hosts.iter().unique().count());
     Ok(ranks)
 }
@@ -192,8 +176,10 @@ fn a_mismatch_reaches_every_rank(_: Platform) -> Result<()> {
     Ok(())
 }
 
-fn a_peer_is_killed(_: Platform) -> Result<()> {
-    let (rank, peer) = with_peer_process_as(|rank| Ok((Device::HOST, on_host("socket", rank))))?;
+fn a_peer_is_killed(platform: Platform) -> Result<()> {
+    let mut config = over("socket");
+    config.fifo_bytes = (!platform.is_cpu()).then_some(48 << 10);
+    let (rank, peer) = with_peer_process_as(|rank| Ok((platform.device(rank), on_host(config.clone(), rank))))?;
     let mut buffer: Buffer<i32> = rank.buffer(50_000)?;
     rank.run(sum(&mut buffer))?;
     let outcome = while_waiting(|| (0..).try_for_each(|_: u64| rank.run(sum(&mut buffer))), || drop(peer));

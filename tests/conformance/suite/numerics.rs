@@ -1,7 +1,7 @@
 //! The bits of a reduction. The reference knows nothing of sizes, positions or backends, so results that match it do
 //! not depend on them.
 
-use anyccl::{Algorithm, Buffer, DataType, Group, Op, Operation, f16};
+use anyccl::{Algorithm, Buffer, DataType, f16};
 use anyccl_cli::harness::{Batch, Launch, Team};
 use anyccl_cli::reference::{Alignment, Collective, Operator, Trial, Values};
 use anyhow::Result;
@@ -83,8 +83,7 @@ fn reproducible_overrides_a_forced_ring(platform: Platform) -> Result<()> {
         let ranks = communicators(platform, 3, &config)?;
         let of_rank = |(rank, value)| Buffer::from_slice(platform.device(rank), &[f16::from_f32(value); 3000]);
         let mut buffers: Vec<_> = [2048.0, 1.0, 1.0].into_iter().enumerate().map(of_rank).try_collect()?;
-        let sums = buffers.iter_mut().map(|buffer| Operation::all_reduce_in_place(buffer, Op::Sum));
-        ranks.iter().zip(sums).collect::<Group>().run()?;
+        sum_together(&ranks, &mut buffers)?;
         anyhow::Ok(buffers[0].to_vec()?.into_iter().map(|sum| sum.to_f32() as u32).unique().sorted().collect_vec())
     };
     assert_eq!(distinct_sums(false)?, [2048, 2050]);

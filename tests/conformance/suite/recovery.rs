@@ -1,14 +1,14 @@
 //! Shrinking, growing and revoking. `tests/chaos` does so at random moments, and across network namespaces.
 
+use std::env;
 use std::time::Duration;
-use std::{env, io};
 
 use anyccl::{Communicator, Config, DataType, Error, Operation, Shrunk, UniqueId};
 use anyhow::Result;
 use itertools::Itertools;
 use rustix::process::{Pid, Signal, getpid, kill_process};
 
-use crate::platform::{Child, Platform, this_test};
+use crate::platform::{Child, Platform};
 use crate::support::*;
 
 run_on!([cpu, gpus]: survivors_go_on_and_grow_back, revoking_ends_a_call, a_second_rank_dies_in_the_shrink);
@@ -24,16 +24,8 @@ run_on!([cpu]:
 
 const PEER_RANK: &str = "ANYCCL_TEST_RANK";
 
-fn on_host(host: usize) -> Config {
-    let mut config = loopback();
-    config.network.host_id = Some(format!("pretended-{host}"));
-    config
-}
-
-fn on_hosts(platform: Platform, hosts: &[usize]) -> Result<Vec<Communicator>> {
-    let id = UniqueId::local()?;
-    let join = |(rank, &host)| Communicator::with_config(platform.device(rank), id, rank, hosts.len(), &on_host(host));
-    Ok(side_by_side(hosts.iter().enumerate(), join).into_iter().try_collect()?)
+fn spread(platform: Platform, hosts: &[usize]) -> Result<Vec<Communicator>> {
+    on_hosts(&(0..).map(|rank| platform.device(rank)).zip(hosts.iter().copied()).collect_vec(), &loopback())
 }
 
 /// Each drops the old communicator as soon as it has the new one.
@@ -49,7 +41,7 @@ fn shrink_all(survivors: Vec<Communicator>) -> Result<Vec<Communicator>> {
 }
 
 fn survivors_go_on_and_grow_back(platform: Platform) -> Result<()> {
-    let survivors = on_hosts(platform, &[0, 0, 1, 1])?.split_off(1);
+    let survivors = spread(platform, &[0, 0, 1, 1])?.split_off(1);
     on_each(&survivors, |rank| {
         fails_with(rank.run(sum(&mut filled(rank, 1, 9000)?)), "rank");
         Ok(())
@@ -60,7 +52,7 @@ fn survivors_go_on_and_grow_back(platform: Platform) -> Result<()> {
     let id = three[1].invite()?;
     let join = |rank: usize| match three.get(rank) {
         Some(member) => member.grow(4, None),
-        None => Communicator::with_config(platform.device(0), id, rank, 4, &on_host(0)),
+        None => Communicator::with_config(platform.device(0), id, rank, 4, &on_host(loopback(), 0)),
     };
     let four: Vec<_> = side_by_side(0..4, join).into_iter().try_collect()?;
     on_each(&four, |rank| run_together(of_counts(DataType::I32, &[301]).map(|trial| (rank, trial))))?;
@@ -128,20 +120,12 @@ fn in_processes(
     body: impl Fn(Communicator) -> Result<()>,
 ) -> Result<Vec<Child>> {
     if let Ok(rank) = env::var(PEER_RANK) {
-        let (rank, mut id) = (rank.parse()?, [0; UniqueId::BYTES]);
-        io::Read::read_exact(&mut io::stdin(), &mut id)?;
-        body(Communicator::with_config(platform.device(rank), UniqueId::from_bytes(&id)?, rank, ranks, config)?)?;
+        let rank = rank.parse()?;
+        body(Communicator::with_config(platform.device(rank), id_from_parent()?, rank, ranks, config)?)?;
         return Ok(Vec::new());
     }
     let id = UniqueId::local()?;
-    let start = |rank: usize| {
-        let mut command = this_test();
-        command.env(PEER_RANK, rank.to_string());
-        let mut child = Child::start(command)?;
-        child.process.tell(&id.to_bytes())?;
-        Ok(child)
-    };
-    (0..ranks).map(start).collect()
+    (0..ranks).map(|rank| start_again(PEER_RANK, &rank.to_string(), id)).collect()
 }
 
 /// Rank 0 is dead, and rank 1, which leads, dies as it joins the new communicator.
@@ -191,7 +175,7 @@ fn a_frozen_rank_stays_out(platform: Platform) -> Result<()> {
 
 fn many_ranks_lose_their_first_machine(platform: Platform) -> Result<()> {
     let hosts = (0..40).map(|rank| rank / 8).collect_vec();
-    let survivors = on_hosts(platform, &hosts)?.split_off(8);
+    let survivors = spread(platform, &hosts)?.split_off(8);
     on_each(&shrink_all(survivors)?, |rank| Ok(rank.run(Operation::barrier())?))
 }
 

@@ -9,6 +9,7 @@ use anyccl::raw::{Collective, Shape};
 use anyccl::{Algorithm, Buffer, Communicator, DataType, Operation, Protocol, UniqueId};
 use anyhow::Result;
 use itertools::Itertools;
+use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::platform::Platform;
@@ -16,6 +17,7 @@ use crate::support::*;
 
 run_on!([cpu]:
     format_1_still_opens,
+    what_the_first_tune_wrote_opens_whole,
     a_table_decides_within_its_sizes,
     tables_that_ranks_do_not_share_are_ignored,
     a_bad_table_is_an_error_on_every_rank,
@@ -89,6 +91,21 @@ fn format_1_still_opens(_: Platform) -> Result<()> {
     for text in [table.to_text(), as_windows_saves_it, with_a_later_field] {
         assert_eq!(Table::read(&saved(&folder, "table", &text)?)?.as_ref(), Some(&table));
     }
+    Ok(())
+}
+
+/// Nor may these. Every value of the file must survive being read and written.
+fn what_the_first_tune_wrote_opens_whole(_: Platform) -> Result<()> {
+    fn holds(all: &Value, part: &Value) -> bool {
+        match part {
+            Value::Object(fields) => fields.iter().all(|(key, part)| key == "format" || holds(&all[key], part)),
+            Value::Array(items) => items.iter().enumerate().all(|(at, part)| holds(&all[at], part)),
+            _ => all == part,
+        }
+    }
+    let text = include_str!("fixtures/tuned-format-1.json");
+    let table = Table::read(&saved(&TempDir::new()?, "table", text)?)?.unwrap();
+    assert!(holds(&serde_json::from_str(&table.to_text())?, &serde_json::from_str(text)?), "{table:#?}");
     Ok(())
 }
 

@@ -31,12 +31,7 @@ impl Link {
     }
 
     fn setup(self, platform: Platform, rank: usize) -> (Device, Config) {
-        let mut config = loopback();
-        if let Self::Network(transport) = self {
-            config.network.host_id = Some(format!("pretended-{rank}"));
-            config.network.transport = transport.parse().ok();
-            config.network.ib_adapters = config.network.interfaces.clone();
-        }
+        let config = if let Self::Network(transport) = self { on_host(over(transport), rank) } else { loopback() };
         (if matches!(self, Self::SharedMemory) && rank == 1 { Device::HOST } else { platform.device(rank) }, config)
     }
 }

@@ -6,8 +6,7 @@ use std::process::Command;
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use anyccl::raw::{Call, Collective, Shape};
-use anyccl::{Communicator, DataType, Group, Operation, Stream};
+use anyccl::{Communicator, Group, Operation, Stream};
 use anyhow::Result;
 use output::{amount, cell, of, slices, table};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getpid, kill_process, setrlimit};
@@ -117,8 +116,7 @@ fn replays_count(platform: Platform) -> Result<()> {
     if is_the_program() {
         let rank = Communicator::from_env()?;
         let (buffer, stream) = (filled(&rank, 0, 50_000)?, Stream::new(rank.device())?);
-        let call =
-            Call::new(Shape::new(Collective::AllReduce, 50_000, DataType::I32), buffer.address(), buffer.address());
+        let call = sum_call(&buffer);
         // SAFETY: the stream has no scope, and the buffer is left alone until it has been waited for.
         unsafe {
             let graph = stream.capture(|| rank.submit(&call, stream.handle()))?;
@@ -273,6 +271,9 @@ fn a_stored_profile_opens_and_a_damaged_one_is_left_out(_: Platform) -> Result<(
     let [summary, log] = output_and_log(anyccl("prof --report . --trace trace.json").current_dir(&folder))?;
     assert!(summary.starts_with(&fs::read_to_string(format!("{stored}/summary.txt"))?), "{summary}");
     assert!(log.contains("other.anyprof is left out: it is not a profile"), "{log}");
-    assert_one_clock(&slices(&folder.path().join("trace.json"))?, 2, Duration::from_millis(20));
+    let slices = slices(&folder.path().join("trace.json"))?;
+    assert_one_clock(&slices, 2, Duration::from_millis(20));
+    let count = |category| slices.iter().filter(|slice| slice.category == category).count();
+    assert_eq!(["api", "device", "primitive"].map(count), [10, 6, 12]);
     Ok(())
 }

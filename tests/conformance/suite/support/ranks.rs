@@ -4,7 +4,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 use std::{env, io, thread};
 
-use anyccl::{Buffer, Communicator, Config, Device, Group, Op, Operation, UniqueId};
+use anyccl::raw::{Call, Collective, Shape};
+use anyccl::{Buffer, Communicator, Config, DataType, Device, Element, Group, Op, Operation, UniqueId};
 use anyhow::{Context, Result, anyhow, ensure};
 use itertools::Itertools;
 
@@ -17,6 +18,29 @@ pub fn loopback() -> Config {
     let mut config = Config::default();
     config.network.interfaces = "=lo".parse().ok();
     config
+}
+
+/// Likewise, with a value of `NCCL_NET`.
+pub fn over(transport: &str) -> Config {
+    let mut config = loopback();
+    config.network.transport = transport.parse().ok();
+    config.network.ib_adapters = config.network.interfaces.clone();
+    config
+}
+
+/// For a rank that pretends to be on that machine.
+pub fn on_host(mut config: Config, host: usize) -> Config {
+    config.network.host_id = Some(format!("pretended-{host}"));
+    config
+}
+
+/// All ranks of a communicator, each with the machine that it pretends to be on.
+pub fn on_hosts(places: &[(Device, usize)], config: &Config) -> Result<Vec<Communicator>> {
+    let id = UniqueId::local()?;
+    let join = |(rank, &(device, host))| {
+        Communicator::with_config(device, id, rank, places.len(), &on_host(config.clone(), host))
+    };
+    Ok(side_by_side(places.iter().enumerate(), join).into_iter().try_collect()?)
 }
 
 /// All ranks of a communicator, in this process.
@@ -36,6 +60,17 @@ pub fn sum(buffer: &mut Buffer<i32>) -> Operation<'_> {
     Operation::all_reduce_in_place(buffer, Op::Sum)
 }
 
+/// As [`sum`], on addresses.
+pub fn sum_call(buffer: &Buffer<i32>) -> Call {
+    Call::new(Shape::new(Collective::AllReduce, buffer.len(), DataType::I32), buffer.address(), buffer.address())
+}
+
+/// Each rank sums its buffer in place, in one group.
+pub fn sum_together<T: Element>(ranks: &[Communicator], buffers: &mut [Buffer<T>]) -> anyccl::Result<()> {
+    let sums = buffers.iter_mut().map(|buffer| Operation::all_reduce_in_place(buffer, Op::Sum));
+    ranks.iter().zip(sums).collect::<Group>().run()
+}
+
 #[track_caller]
 pub fn assert_all(buffer: &Buffer<i32>, value: i32) {
     assert_eq!(buffer.to_vec().unwrap().into_iter().dedup().collect_vec(), [value]);
@@ -44,7 +79,7 @@ pub fn assert_all(buffer: &Buffer<i32>, value: i32) {
 /// Shows that all ranks of a communicator still work.
 pub fn assert_usable(ranks: &[Communicator]) -> Result<()> {
     let mut buffers: Vec<_> = ranks.iter().map(|rank| filled(rank, 7, 100)).try_collect()?;
-    ranks.iter().zip(buffers.iter_mut().map(sum)).collect::<Group>().run()?;
+    sum_together(ranks, &mut buffers)?;
     buffers.iter().for_each(|buffer| assert_all(buffer, 7 * ranks.len() as i32));
     Ok(())
 }
@@ -83,6 +118,21 @@ pub fn while_waiting<R: Send>(call: impl FnOnce() -> R + Send, meanwhile: impl F
     })
 }
 
+/// Starts the calling test in another process, which has the variable and gets the id from [`id_from_parent`].
+pub fn start_again(variable: &str, value: &str, id: UniqueId) -> Result<Child> {
+    let mut command = this_test();
+    command.env(variable, value);
+    let mut child = Child::start(command)?;
+    child.process.tell(&id.to_bytes())?;
+    Ok(child)
+}
+
+pub fn id_from_parent() -> Result<UniqueId> {
+    let mut id = [0; UniqueId::BYTES];
+    io::Read::read_exact(&mut io::stdin(), &mut id)?;
+    Ok(UniqueId::from_bytes(&id)?)
+}
+
 /// Like a fork: the calling test starts again in a second process. There this returns rank 1 and no child.
 pub fn with_peer_process(platform: Platform) -> Result<(Communicator, Option<Child>)> {
     with_peer_process_as(|rank| Ok((platform.device(rank), Config::from_env()?)))
@@ -92,15 +142,10 @@ pub fn with_peer_process_as(
     setup: impl Fn(usize) -> Result<(Device, Config)>,
 ) -> Result<(Communicator, Option<Child>)> {
     let (id, peer) = if env::var_os(PEER).is_some() {
-        let mut id = [0; UniqueId::BYTES];
-        io::Read::read_exact(&mut io::stdin(), &mut id)?;
-        (UniqueId::from_bytes(&id)?, None)
+        (id_from_parent()?, None)
     } else {
-        let (id, mut command) = (UniqueId::new()?, this_test());
-        command.env(PEER, "1");
-        let mut peer = Child::start(command)?;
-        peer.process.tell(&id.to_bytes())?;
-        (id, Some(peer))
+        let id = UniqueId::new()?;
+        (id, Some(start_again(PEER, "1", id)?))
     };
     let rank = usize::from(peer.is_none());
     let (device, config) = setup(rank)?;
