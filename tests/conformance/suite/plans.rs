@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use crate::platform::Platform;
 use crate::support::*;
 
-run_on!([cpu, gpus]: the_corpus_runs, every_operation_runs, a_folder_sets_the_order_of_summation, ranks_may_differ_in_place);
+run_on!([cpu, gpus]: the_corpus_runs, every_operation_runs, uneven_chunks_run, a_folder_sets_the_order_of_summation, ranks_may_differ_in_place);
 run_on!([cpu]: the_command_names_faults, every_reduction_works, random_routes_run, named_plans_are_refused_clearly, ranks_must_have_the_same_plans, a_plan_is_part_of_the_fingerprint, plans_are_priced);
 
 fn folder(files: &[(&str, &str)]) -> Result<TempDir> {
@@ -74,6 +74,14 @@ fn every_operation_runs(platform: Platform) -> Result<()> {
     let folder = folder(&[("relay", &samples::relay())])?;
     run(platform, &folder.path().join("relay"), &format!("-b 600K -e 600K {}", WAYS[1]))?;
     run_texts(platform, samples::all())
+}
+
+/// Two chunks that go opposite ways, at odd counts. The longer has several tiles.
+fn uneven_chunks_run(platform: Platform) -> Result<()> {
+    let folder = folder(&[("v1", &samples::v1("allreduce", "rrcs oR @oR < iR @iR"))])?;
+    let described = output(anyccl("plan check v1").current_dir(&folder))?;
+    assert!(described.contains("it serves every size\n"), "{described}");
+    WAYS.iter().try_for_each(|way| run(platform, &folder.path().join("v1"), &format!("-b 132 -f 1001 -o avg {way}")))
 }
 
 fn random_routes_run(platform: Platform) -> Result<()> {
