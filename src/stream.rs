@@ -89,6 +89,12 @@ impl Stream {
     }
 }
 
+impl std::fmt::Debug for Stream {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Stream({:#x} on {})", self.handle(), self.device)
+    }
+}
+
 /// The way into a [`Stream`], within [`Stream::scope`].
 pub struct Queue<'a> {
     stream: &'a Stream,
@@ -106,8 +112,12 @@ impl<'a> Queue<'a> {
 
     /// All the group's ranks must be on the stream's device.
     pub fn push_group(&mut self, group: Group<'a>) -> Result<()> {
-        let (calls, device) = (group.into_calls(Some(self.id))?, self.stream.device);
-        for &(communicator, _) in &calls {
+        group.with_calls(Some(self.id), |calls| self.push_calls(calls))
+    }
+
+    fn push_calls(&mut self, calls: &[(&'a Communicator, raw::Call)]) -> Result<()> {
+        let device = self.stream.device;
+        for &(communicator, _) in calls {
             if communicator.device() != device {
                 let cause = format!("a rank on {} was given a stream of {device}", communicator.device());
                 return Err(Error::InvalidArgument(cause));

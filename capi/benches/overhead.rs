@@ -8,7 +8,7 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyccl::raw::{self, Call, Collective, Shape, Submission};
-use anyccl::{Communicator, DataType, Device, Op, Operation, UniqueId};
+use anyccl::{Communicator, DataType, Device, Group, Op, Operation, UniqueId};
 use anyhow::{Result, ensure};
 use libloading::Library;
 
@@ -45,6 +45,14 @@ fn measure() -> Result<()> {
     let safe =
         time(|| communicator.run(Operation::all_reduce(black_box(&input[..]), &mut output[..], Op::Sum)).is_ok());
     println!("Rust, safe      {safe:6.1} ns");
+    let mut outputs = [[0f32]; 32];
+    for calls in [2, 8, 32] {
+        let safe = time(|| {
+            let sums = outputs[..calls].iter_mut().map(|output| Operation::all_reduce(&input, output, Op::Sum));
+            sums.map(|sum| (&communicator, sum)).collect::<Group>().run().is_ok()
+        });
+        println!("a `Group` of {calls:<2} {safe:6.1} ns");
+    }
 
     let (from, to) = (input.as_ptr() as usize, output.as_mut_ptr() as usize);
     let call = &Call::new(Shape::new(Collective::AllReduce, 1, DataType::F32), from, to);
@@ -59,13 +67,16 @@ fn measure() -> Result<()> {
         let in_c = || all_reduce(from, to, 1, 7, 0, comm, 0) == 0;
 
         let report =
-            |what, rust: f64, c: f64| println!("{what:15} {rust:6.1} ns in Rust, {c:6.1} in C: {:+.1}", c - rust);
+            |what: &str, rust: f64, c: f64| println!("{what:15} {rust:6.1} ns in Rust, {c:6.1} in C: {:+.1}", c - rust);
         report("one raw call", time(|| communicator.submit(black_box(call), 0).is_ok()), time(in_c));
-        report(
-            "a group of two",
-            time(|| raw::submit_group(black_box([submission; 2]).into_iter()).is_ok()),
-            time(|| start() == 0 && in_c() && in_c() && end() == 0),
-        );
+        for calls in [2, 8, 32] {
+            let submissions = vec![submission; calls];
+            report(
+                &format!("a group of {calls}"),
+                time(|| raw::submit_group(black_box(&submissions).iter().copied()).is_ok()),
+                time(|| start() == 0 && (0..calls).all(|_| in_c()) && end() == 0),
+            );
+        }
     }
     Ok(())
 }

@@ -9,6 +9,7 @@ mod accumulate;
 mod agent;
 pub mod algorithms;
 mod allowed;
+pub mod arena;
 mod call;
 mod call_lock;
 mod communicator;
