@@ -5,8 +5,8 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use crate::comm::Live;
+use crate::deferred::Deferred;
 use crate::fork;
-use crate::group::Deferred;
 use crate::handles::Handle;
 use crate::outcome::Result;
 use crate::shortcut::Hazard;

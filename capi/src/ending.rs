@@ -42,7 +42,8 @@ pub fn destroy(handle: Handle) -> Result<Code> {
     })
 }
 
-/// Acts at once, in a group too.
+/// Stops its calls at once. In a group it is freed only at the end, since that waits for its kernels, which may stand
+/// behind those of a communicator that the group aborts next.
 pub fn abort(handle: Handle) -> Result<()> {
     /// A group that holds the communicator may be waiting for others as well, and then frees it when it ends.
     const PATIENCE: Duration = Duration::from_secs(1);
@@ -50,14 +51,14 @@ pub fn abort(handle: Handle) -> Result<()> {
     if handle == Handle::NULL {
         return Ok(());
     }
-    let (comm, started) = (handle.comm()?, Instant::now());
-    let live = comm.end().map(|shortcut| {
-        shortcut.0.communicator.abort();
-        shortcut.0.clone()
+    let comm = handle.comm()?;
+    let shortcut = comm.end().inspect(|shortcut| shortcut.0.communicator.abort());
+    group::after_group(move || {
+        let (live, started) = (shortcut.map(|shortcut| shortcut.0.clone()), Instant::now());
+        let is_in_use = || comm.is_busy() || live.as_ref().is_some_and(|live| Arc::strong_count(live) > 1);
+        while is_in_use() && started.elapsed() < PATIENCE {
+            std::thread::sleep(Duration::from_micros(200));
+        }
     });
-    let is_in_use = || comm.is_busy() || live.as_ref().is_some_and(|live| Arc::strong_count(live) > 1);
-    while is_in_use() && started.elapsed() < PATIENCE {
-        std::thread::sleep(Duration::from_micros(200));
-    }
     Ok(())
 }

@@ -10,13 +10,13 @@ use anyccl::{Device, Seat, UniqueId};
 use crate::caller::Caller;
 use crate::comm::{Comm, Phase};
 use crate::config::Wishes;
+use crate::deferred::Deferred;
 use crate::errands::{Errand, Newborn, Place};
-use crate::group::{self, Deferred};
 use crate::handles::Handle;
 use crate::outcome::{Code, Result, invalid};
 use crate::values::{Out, answer, array, natural, required};
 use crate::versioned::Head;
-use crate::{config, fork};
+use crate::{config, fork, group};
 
 /// `ncclUniqueId`.
 #[repr(C)]

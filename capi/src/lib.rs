@@ -7,6 +7,7 @@ mod caller;
 mod collectives;
 mod comm;
 mod config;
+mod deferred;
 mod device_api;
 mod ending;
 mod errands;

@@ -87,6 +87,7 @@ scenarios! {
     ctas_come_from_the_config_or_the_settings: gpus,
     finalize_waits: cpu gpus,
     abort_stops_a_call: cpu gpus,
+    a_group_aborts_communicators_that_share_a_stream: gpus,
     a_dead_peer_is_an_error: cpu gpus,
     a_kill_is_an_async_error: cpu gpus,
     a_freeze_is_an_async_error: cpu,
@@ -111,12 +112,30 @@ scenarios! {
     no_symmetric_memory: cpu,
 }
 
+const PROFILED: &str = "known_calls";
+
+#[test]
+fn the_profiler_counts_calls_and_bytes() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let output = scenario(PROFILED)?.env("ANYCCL_PROFILE", folder.path()).output()?;
+    let summary = String::from_utf8(output.stderr)?;
+    assert!(output.status.success(), "{summary}");
+    let row = |table: &str, name: &str| {
+        let lines = summary.lines().skip_while(|line| !line.starts_with(table));
+        let mut rows = lines.map(|line| line.split('|').map(str::trim).collect::<Vec<_>>());
+        rows.find(|row| row[0] == name).unwrap_or_else(|| panic!("{table} lacks {name}:\n{summary}"))
+    };
+    assert_eq!([row("API calls", "all_reduce")[3], row("API calls", "group")[3]], ["14", "2"]);
+    assert_eq!([row("Traffic", "all_reduce")[1], row("Traffic", "send")[1]], ["14.00kB", "200.00B"]);
+    Ok(())
+}
+
 #[test]
 fn none_is_left_out() -> Result<()> {
     for file in sources()? {
         for after in fs::read_to_string(file)?.split("SCENARIO(").skip(1) {
             let name = after.split(')').next().unwrap();
-            assert!(NAMES.contains(&name) || name == crate::cluster::SCENARIO, "{name} is not run");
+            assert!(NAMES.contains(&name) || [crate::cluster::SCENARIO, PROFILED].contains(&name), "{name} is not run");
         }
     }
     Ok(())

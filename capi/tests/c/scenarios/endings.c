@@ -52,6 +52,21 @@ SCENARIO(abort_stops_a_call) {
   OK(ncclCommDestroy(ranks[1].comm));
 }
 
+// As PyTorch aborts its groups. The first to be aborted has a kernel behind one of the second's, which waits in vain.
+SCENARIO(a_group_aborts_communicators_that_share_a_stream) {
+  Rank stuck[2], behind[2];
+  initAll(stuck, 2);
+  initAll(behind, 2);
+  checkSums(stuck, 2);
+  checkSums(behind, 2);
+  useDevice(0);
+  OK(anycclBarrier(stuck[0].comm, stuck[0].stream));
+  OK(anycclBarrier(behind[0].comm, stuck[0].stream));
+  GROUP(2, ncclCommAbort((r ? stuck : behind)[0].comm));
+  synchronize(stuck[0].stream);
+  FAILS(ncclInvalidArgument, "destroyed", anycclBarrier(behind[0].comm, NULL));
+}
+
 static void outliveRankZero(Rank rank) {
   checkSum(rank, 2);
   if (rank.number == 0) return;

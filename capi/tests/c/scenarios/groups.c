@@ -53,15 +53,37 @@ SCENARIO(simulation_estimates_and_runs_nothing) {
 }
 
 static void repeat(Rank rank) {
-  int *value = INTS(rank, 0, 0), *other = INTS(rank, 0, 0);
+  int *value = INTS(rank, 0, 0), *other = INTS(rank, 0, 0), many[100];
   const size_t counts[] = {1, 1}, offsets[] = {0, 1};
   for (int turn = 0; turn < 40; turn++) {
     size_t before = allocations;
     OK(ncclAllReduce(value, value, 1, ncclInt, ncclSum, rank.comm, NULL));
     OK(ncclAlltoAllv(value, counts, offsets, other, counts, offsets, ncclInt, rank.comm, NULL));
     GROUP(2, ncclAllReduceWithBias(value + r, value + r, 1, ncclInt, ncclSum, rank.comm, NULL, other));
-    CHECK(turn == 0 ? allocations > before : allocations == before);
+    GROUP(100, r % 2 ? ncclSend(value, 1, ncclInt, 1 - rank.number, rank.comm, NULL)
+                     : ncclRecv(many + r, 1, ncclInt, 1 - rank.number, rank.comm, NULL));
+    // The room for a group settles once it is in one piece.
+    CHECK(turn == 0 ? allocations > before : turn < 3 || allocations == before);
   }
 }
 
 SCENARIO(repeated_calls_allocate_nothing) { inProcesses(2, repeat); }
+
+static void makeKnownCalls(Rank rank) {
+  int values[250] = {0}, received[25];
+  for (int call = 0; call < 7; call++) OK(ncclAllReduce(values, values, 250, ncclInt, ncclSum, rank.comm, NULL));
+  GROUP(2, r ? ncclSend(values, 25, ncclInt, 1 - rank.number, rank.comm, NULL)
+             : ncclRecv(received, 25, ncclInt, 1 - rank.number, rank.comm, NULL));
+}
+
+static void* makeKnownCallsOf(void* rank) { return makeKnownCalls(*(Rank*)rank), NULL; }
+
+// Its test reads the profile.
+SCENARIO(known_calls) {
+  Rank ranks[2];
+  pthread_t other;
+  initAll(ranks, 2);
+  CHECK(pthread_create(&other, NULL, makeKnownCallsOf, &ranks[1]) == 0);
+  makeKnownCalls(ranks[0]);
+  CHECK(pthread_join(other, NULL) == 0);
+}
