@@ -75,7 +75,9 @@ impl<T: Pod> Buffer<T> {
     }
 
     pub fn to_vec(&self) -> Result<Vec<T>> {
-        let mut values = vec![T::zeroed(); self.len];
+        let mut values = Vec::new();
+        values.try_reserve_exact(self.len).map_err(Error::system("allocate a copy of a buffer"))?;
+        values.resize(self.len, T::zeroed());
         self.read(0, &mut values).map(|()| values)
     }
 
@@ -119,5 +121,11 @@ impl<T: Pod> Buffer<T> {
             }
         }
         Ok(())
+    }
+}
+
+impl<T> std::fmt::Debug for Buffer<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Buffer({} x {} on {})", self.len, std::any::type_name::<T>(), self.device)
     }
 }

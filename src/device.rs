@@ -1,4 +1,5 @@
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
 use anyccl_gpu::Gpu;
 
@@ -75,6 +76,14 @@ impl Device {
 
 fn current_ordinal(backend: Backend) -> Option<u32> {
     backend.driver().ok()??.current_device()
+}
+
+impl Eq for Device {}
+
+impl Hash for Device {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.backend, self.ordinal()).hash(state);
+    }
 }
 
 impl fmt::Display for Device {

@@ -34,6 +34,7 @@ impl Communicator {
     ///
     /// # Safety
     /// As for [`submit`](Self::submit).
+    #[doc(hidden)]
     pub unsafe fn accumulate(&self, call: &Call, stream: usize) -> Result<()> {
         if let Rank::Host(rank) = &self.rank {
             rank.await_streams();
@@ -42,6 +43,7 @@ impl Communicator {
         with_core!(self, core => unsafe { core.accumulate(call, stream) })
     }
 
+    #[doc(hidden)]
     pub fn validate_accumulation(&self, call: &Call) -> Result<()> {
         with_core!(self, core => core.validate_accumulation(call))
     }
@@ -148,6 +150,7 @@ impl Stream {
     }
 
     /// Puts a kernel that does nothing into this GPU stream: the least that a call can cost.
+    #[doc(hidden)]
     pub fn launch_empty(&self) -> Result<()> {
         self.on_gpu()?.launch_empty()
     }

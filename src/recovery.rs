@@ -90,6 +90,7 @@ impl Communicator {
     }
 
     /// The ranks that a [`shrink`](Self::shrink) would keep, or what is wrong with the list.
+    #[doc(hidden)]
     pub fn ranks_without(&self, excluded: &[usize]) -> Result<Vec<usize>> {
         with_core!(self, core => core.ranks_without(excluded))
     }

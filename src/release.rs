@@ -35,6 +35,7 @@ impl Communicator {
 
     /// All ranks call it, and it waits for their calls. They can then [`release`](Self::release) this communicator,
     /// and later [`join`](Self::join) one like it at these seats. `None` if any rank's memory is in a graph.
+    #[doc(hidden)]
     pub fn prepare_release(&self) -> Result<Option<Seat>> {
         self.finish()?;
         let seat = self.seat_in_split((!self.gpu_memory().is_in_graph).then_some(0), 0, || false)?;
@@ -42,6 +43,7 @@ impl Communicator {
     }
 
     /// Drops it, and waits a little for the peers to do so too, since memory that they write is freed only then.
+    #[doc(hidden)]
     pub fn release(self) {
         const PATIENCE: Duration = Duration::from_secs(5);
 
