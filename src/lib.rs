@@ -5,6 +5,7 @@ mod buffer;
 mod communicator;
 mod device;
 mod element;
+#[doc(hidden)]
 pub mod framework;
 mod group;
 pub mod launcher;

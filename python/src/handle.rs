@@ -1,10 +1,10 @@
 //! Ownership of what has threads and peers, which a forked child inherits without the threads.
 
-use std::sync::Arc;
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::errors::Error;
@@ -19,43 +19,62 @@ pub fn watch_forks() {
     unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
 }
 
+/// The GIL guards it and its count, which spares each call four locked instructions.
+///
 /// A child neither uses nor drops the value: its locks may be held, and the peers would hear that the rank has left.
 pub struct Handle<T> {
-    value: Mutex<Option<Arc<T>>>,
+    value: RefCell<Option<Rc<T>>>,
     forks: u32,
 }
 
+// SAFETY: the module needs the GIL. Handles are in Python's objects, which are dropped with it, and give their `Rc`s
+// only to its holder, who cannot take one into `Python::detach`.
+unsafe impl<T: Send + Sync> Send for Handle<T> {}
+// SAFETY: likewise.
+unsafe impl<T: Send + Sync> Sync for Handle<T> {}
+
 impl<T> Handle<T> {
     pub fn new(value: T) -> Self {
-        Self { value: Mutex::new(Some(Arc::new(value))), forks: FORKS.load(Relaxed) }
+        Self { value: RefCell::new(Some(Rc::new(value))), forks: FORKS.load(Relaxed) }
     }
 
+    #[inline]
+    pub fn get(&self, py: Python<'_>) -> PyResult<Rc<T>> {
+        self.peek(py).ok_or_else(|| self.absence())
+    }
+
+    #[inline]
+    pub fn peek(&self, _: Python<'_>) -> Option<Rc<T>> {
+        if self.is_inherited() { None } else { self.value.borrow().clone() }
+    }
+
+    /// Calls that other threads are making keep the value until they end.
+    pub fn take(&self, _: Python<'_>) -> Option<Rc<T>> {
+        if self.is_inherited() { None } else { self.value.take() }
+    }
+
+    #[inline]
     fn is_inherited(&self) -> bool {
         self.forks != FORKS.load(Relaxed)
     }
 
-    #[inline]
-    pub fn get(&self) -> PyResult<Arc<T>> {
+    #[cold]
+    fn absence(&self) -> PyErr {
         let why =
-            || if self.is_inherited() { "belongs to the process that this one was forked from" } else { "is closed" };
-        self.peek().ok_or_else(|| Error::new_err(format!("the communicator {}", why())))
-    }
-
-    #[inline]
-    pub fn peek(&self) -> Option<Arc<T>> {
-        if self.is_inherited() { None } else { self.value.lock().clone() }
-    }
-
-    /// Calls that other threads are making keep the value until they end.
-    pub fn take(&self) -> Option<Arc<T>> {
-        if self.is_inherited() { None } else { self.value.lock().take() }
+            if self.is_inherited() { "belongs to the process that this one was forked from" } else { "is closed" };
+        Error::new_err(format!("the communicator {why}"))
     }
 }
 
 impl<T> Drop for Handle<T> {
     fn drop(&mut self) {
         if self.is_inherited() {
-            std::mem::forget(self.value.get_mut().take());
+            std::mem::forget(self.value.take());
         }
     }
+}
+
+/// Drops the value without the GIL, unless a call of another thread still has it.
+pub fn release<T: Send>(py: Python<'_>, value: Rc<T>) -> Option<Rc<T>> {
+    Rc::try_unwrap(value).map(|last| py.detach(|| drop(last))).err()
 }

@@ -10,28 +10,33 @@ use std::process::ExitCode;
 
 use pyo3::prelude::*;
 
-mod dlpack;
+mod arguments;
+mod arrays;
+mod calls;
+mod communicator;
 mod errors;
+mod gil;
 mod group;
 mod handle;
+mod memory;
 mod rank;
 mod requests;
-mod tensors;
+mod settings;
 mod tickets;
 mod waiting;
 
-#[pymodule]
+#[pymodule(gil_used = true)]
 fn _anyccl(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let py = module.py();
     handle::watch_forks();
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add("Error", py.get_type::<errors::Error>())?;
     module.add("Timeout", py.get_type::<errors::Timeout>())?;
-    module.add_function(wrap_pyfunction!(rank::unique_id, module)?)?;
-    module.add_function(wrap_pyfunction!(rank::may_use_gpus, module)?)?;
-    module.add_class::<rank::Rank>()?;
+    module.add_function(wrap_pyfunction!(settings::unique_id, module)?)?;
+    module.add_function(wrap_pyfunction!(settings::new_id, module)?)?;
+    module.add_function(wrap_pyfunction!(settings::may_use_gpus, module)?)?;
+    module.add_class::<communicator::Communicator>()?;
     module.add_class::<group::Group>()?;
-    module.add_class::<tensors::Reader>()?;
     module.add_class::<tickets::Ticket>()?;
     module.add_class::<tickets::Completions>()
 }

@@ -1,67 +1,60 @@
-//! From Python's description of a call to a request.
+//! From the PyTorch backend's description of a call to a request.
 
-use anyccl::framework::{Array, Fold, Prepared, Request, Side};
+use anyccl::framework::{Prepared, Request, Side};
 use anyccl::raw::Collective;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyString, PyTuple};
 
+use crate::arguments;
+use crate::arrays::torch::Tensors;
 use crate::errors::to_python;
 
-/// A way to find Python objects' memory, which keeps what that needs.
-pub trait Source<'py> {
-    fn array(&mut self, object: &Bound<'py, PyAny>, is_written: bool) -> PyResult<Array>;
-}
-
-/// Adds a tuple of collective, input, output, fold, root and factor. The input and the output are each an array, a
-/// list of arrays, an array and its blocks' lengths, or `None`.
+/// Adds a call, or a list of them.
 #[inline]
-pub fn add<'py>(prepared: &mut Prepared, call: &Bound<'py, PyAny>, source: &mut impl Source<'py>) -> PyResult<()> {
-    let request = request(call, source)?;
-    prepared.add(request).map_err(to_python)
+pub fn add_all<'py>(
+    prepared: &mut Prepared,
+    calls: &Bound<'py, PyAny>,
+    tensors: &mut Tensors<'_, 'py>,
+) -> PyResult<()> {
+    match calls.cast::<PyList>() {
+        Ok(calls) => calls.iter().try_for_each(|call| add(prepared, &call, tensors)),
+        Err(_) => add(prepared, calls, tensors),
+    }
 }
 
-pub fn request<'py>(call: &Bound<'py, PyAny>, source: &mut impl Source<'py>) -> PyResult<Request> {
+/// Adds a tuple of collective, input, output, fold, root and factor. The input and the output are each a tensor, a
+/// list of tensors, a tensor and its blocks' lengths, or `None`.
+fn add<'py>(prepared: &mut Prepared, call: &Bound<'py, PyAny>, tensors: &mut Tensors<'_, 'py>) -> PyResult<()> {
     type Name<'py> = Bound<'py, PyString>;
-    let (collective, input, output, fold, root, factor): (
-        Name<'_>,
-        Bound<'_, _>,
-        Bound<'_, _>,
-        Name<'_>,
-        i64,
-        Bound<'_, PyAny>,
-    ) = call.extract()?;
-    let unknown = |_| PyValueError::new_err(format!("op must be one of {}, not {fold:?}", Fold::NAMES.join(", ")));
-    Ok(Request {
+    type Any<'py> = Bound<'py, PyAny>;
+    let (collective, input, output, fold, root, factor): (Name<'_>, Any<'_>, Any<'_>, Name<'_>, i64, Any<'_>) =
+        call.extract()?;
+    let read = side(&input, tensors)?;
+    let mut request = Request {
         collective: parse_collective(collective.to_str()?)?,
-        input: side(&input, false, source)?,
-        output: side(&output, true, source)?,
-        fold: fold.to_str()?.parse().map_err(unknown)?,
-        root: rank(root)?,
-        factor: (!factor.is_none()).then(|| source.array(&factor, false)).transpose()?,
-    })
+        output: if output.is(&input) { read.clone() } else { side(&output, tensors)? },
+        input: read,
+        fold: arguments::fold(fold.to_str()?)?,
+        root: arguments::rank(root)?,
+        factor: (!factor.is_none()).then(|| tensors.find(&factor)).transpose()?,
+    };
+    prepared.add(&mut request).map_err(to_python)
 }
 
 pub fn parse_collective(name: &str) -> PyResult<Collective> {
     name.parse().map_err(|_| PyValueError::new_err(format!("there is no collective {name:?}")))
 }
 
-pub fn rank(number: i64) -> PyResult<usize> {
-    number.try_into().map_err(|_| PyValueError::new_err(format!("{number} is not a rank")))
-}
-
-fn side<'py>(object: &Bound<'py, PyAny>, is_written: bool, source: &mut impl Source<'py>) -> PyResult<Side> {
+fn side<'py>(object: &Bound<'py, PyAny>, tensors: &mut Tensors<'_, 'py>) -> PyResult<Side> {
     if object.is_none() {
         Ok(Side::Unused)
     } else if let Ok(list) = object.cast::<PyList>() {
-        list.iter().map(|item| source.array(&item, is_written)).collect::<PyResult<_>>().map(Side::List)
+        list.iter().map(|item| tensors.find(&item)).collect::<PyResult<_>>().map(Side::List)
     } else if let Ok(pair) = object.cast::<PyTuple>() {
-        let (array, counts): (Bound<'_, PyAny>, Vec<i64>) = pair.extract()?;
-        let count = |count: i64| {
-            count.try_into().map_err(|_| PyValueError::new_err(format!("a block cannot have {count} elements")))
-        };
-        Ok(Side::Split(source.array(&array, is_written)?, counts.into_iter().map(count).collect::<PyResult<_>>()?))
+        let (tensor, counts): (Bound<'_, PyAny>, Bound<'_, PyAny>) = pair.extract()?;
+        arguments::in_blocks(tensors.find(&tensor)?, Some(&counts))
     } else {
-        source.array(object, is_written).map(Side::Whole)
+        tensors.find(object).map(Side::Whole)
     }
 }

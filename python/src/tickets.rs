@@ -33,7 +33,7 @@ impl Ticket {
         if let Some(outcome) = self.ticket.outcome() {
             return outcome.map_err(to_python);
         }
-        let group = self.group.get().group.get()?;
+        let group = &*self.group.get().group.get(py)?;
         wait(py, limit(Some(timeout))?, move |patience| {
             if !is_final {
                 group.watch(&self.ticket, patience)?;

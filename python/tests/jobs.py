@@ -92,6 +92,15 @@ def communicator(ranks, device=lambda rank: "cpu"):
     return lambda body: _test_of(body, start)
 
 
+def side_by_side(count, body):
+    """Calls `body(number)` on so many threads, and waits for them."""
+    threads = [threading.Thread(target=body, args=(number,)) for number in range(count)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+
 def signal_soon(number=signal.SIGINT):
     """From a Python thread, which can only run if the wait has released the GIL."""
     threading.Timer(0.2, os.kill, (os.getpid(), number)).start()

@@ -2,12 +2,11 @@
 
 import datetime
 import gc
-import threading
 
 import pytest
 import torch
 import torch.distributed as dist
-from jobs import apart, process_group, until
+from jobs import apart, process_group, side_by_side, until
 from scenarios import same, with_gaps
 from torch.multiprocessing.reductions import StorageWeakRef
 
@@ -157,9 +156,32 @@ def test_threads_share_the_transfers_of_a_group(rank):
             good.append(work.wait() and received.tolist() == [tag, turn])
 
     good = []
-    threads = [threading.Thread(target=exchange, args=(tag,)) for tag in range(3)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+    side_by_side(3, exchange)
     assert good == [True] * 150
+
+
+@process_group(2)
+def test_a_batch_holds_only_its_own_thread_s_operations(rank):
+    group, tensor, works = dist.group.WORLD, torch.zeros(1), []
+    group._start_coalescing(tensor.device)
+    side_by_side(1, lambda _: works.append(dist.irecv(tensor, 1 - rank)))
+    assert group._end_coalescing(tensor.device).is_completed()
+    dist.barrier()
+    dist.send(torch.ones(1), 1 - rank)
+    assert works[0].wait() and tensor.item() == 1
+
+
+@process_group(2)
+def test_work_is_taken_up_after_a_run_of_calls_that_were_waited_for(rank):
+    tensor, received = torch.zeros(1), torch.zeros(1)
+    for _ in range(20):
+        for _ in range(30):
+            dist.all_reduce(tensor, async_op=True).wait()
+            work = dist.irecv(received, 1 - rank)
+            dist.send(tensor, 1 - rank)
+            work.wait()
+        works = dist.all_reduce(tensor, async_op=True), dist.irecv(received, 1 - rank)
+        dist.send(torch.ones(1), 1 - rank)
+        for work in works:
+            until(work.is_completed)
+        assert received.item() == 1

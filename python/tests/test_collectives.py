@@ -189,7 +189,8 @@ def test_what_only_compiled_programs_call(rank):
 @process_group(2)
 def test_bad_arguments_are_refused_and_leave_the_group_usable(rank):
     ones = torch.ones
-    twice = ones(4)
+    twice, freed = ones(4), ones(2, 2).T
+    freed.untyped_storage().resize_(0)
     for cause, call in {
         "needs an output of 4 elements, not 6": lambda: dist.all_gather_into_tensor(ones(6), ones(2)),
         "cannot be shared among 2 ranks": lambda: dist.reduce_scatter_tensor(ones(1), ones(3)),
@@ -204,6 +205,8 @@ def test_bad_arguments_are_refused_and_leave_the_group_usable(rank):
         "`xor` cannot reduce f32": lambda: dist.all_reduce(ones(1), ReduceOp.BXOR),
         "`avg` cannot reduce bool": lambda: dist.all_reduce(ones(1).bool(), ReduceOp.AVG),
         "cannot reduce this 16-bit type": lambda: dist.all_reduce(ones(1).short()),
+        "has no memory": lambda: dist.all_reduce(freed),
+        "one is on meta": lambda: dist.all_gather_into_tensor(ones(2), ones(1, device="meta")),
         "only dense tensors": lambda: dist.all_reduce(ones(1).to_sparse()),
         "resolve_neg": lambda: dist.all_reduce(ones(1, dtype=torch.complex64).conj().imag),
         "no backend for tensors on meta": lambda: dist.all_reduce(ones(1, device="meta")),

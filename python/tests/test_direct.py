@@ -1,5 +1,9 @@
 """`anyccl.Communicator` on arrays of the host."""
 
+import array as arrays
+import ctypes
+import functools
+import mmap
 import os
 import signal
 import threading
@@ -8,7 +12,7 @@ import anyccl
 import numpy as np
 import pytest
 import torch
-from jobs import communicator, run, signal_soon
+from jobs import communicator, run, side_by_side, signal_soon
 from numpy.testing import assert_array_equal as same
 
 
@@ -99,11 +103,113 @@ def test_other_producers_of_dlpack(comm):
     same(array, [[2, 4], [8, 10]])
 
 
+@communicator(2)
+def test_every_kind_of_array(comm):
+    class Subclass(np.ndarray):
+        pass
+
+    class SubTensor(torch.Tensor):
+        pass
+
+    records = np.ones(3, "u1, f4")
+    for array in (
+        *(arrays.array(code, [1, 1]) for code in "bBiIlLqQfd"),
+        *(np.ones(2, code) for code in "bBiIlLqQefdFD"),
+        *(memoryview(np.ones(2, code)) for code in "eFD"),
+        bytearray(b"\1"),
+        memoryview(np.ones((3, 4)))[::-2],
+        (ctypes.c_double * 2)(1, 1),
+        ctypes.c_int(1),
+        np.ones(2).view(Subclass),
+        records["f1"],
+        torch.ones(3, 2).T[1:],
+        torch.nn.Parameter(torch.ones(2)).detach(),
+        torch.ones(3).as_subclass(SubTensor),
+    ):
+        comm.all_reduce(array)
+        same(np.asarray(array), 2)
+    same(records["f0"], 1)
+
+    for dtype in "i2", ">f4", "U3", "g", [("One", "u1"), ("b", "f8")]:
+        comm.broadcast(array := np.full(2, comm.rank).astype(dtype), root=1)
+        same(array, np.ones(2, int).astype(dtype))
+        with pytest.raises(ValueError, match="cannot reduce"):
+            comm.all_reduce(array)
+
+    # The call has let go of it.
+    comm.all_reduce(growing := bytearray(1))
+    growing.append(0)
+
+
+@pytest.mark.parametrize("algorithm", ["one-shot", "two-shot", "ring", "binomial"])
+def test_the_root_of_a_broadcast_only_reads(algorithm, tmp_path):
+    data = np.random.default_rng(0).bytes(3_000_001)
+    (tmp_path / "data").write_bytes(data)
+
+    def broadcast(comm, source):
+        received = np.zeros(len(source), np.uint8)
+        comm.broadcast(source if comm.rank == 1 else received, root=1)
+        good.append(comm.rank == 1 or received.tobytes() == bytes(source))
+
+    # Ranks of one process write straight into each other's arrays.
+    def body(_):
+        os.environ["NCCL_ALGO"], id = algorithm, anyccl.unique_id()
+        with open(tmp_path / "data", "rb") as file:
+            pages = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+
+        def serve(rank):
+            with anyccl.Communicator(id, rank, 3) as comm:
+                for source in pages, memoryview(pages)[:5], np.frombuffer(pages, np.uint8)[::3], b"":
+                    broadcast(comm, source)
+                comm.barrier()
+
+        side_by_side(3, serve)
+        assert good == [True] * 12
+
+    good = []
+    run(1, body)
+
+
+@communicator(3)
+def test_an_exchange_with_several_peers(comm):
+    own, received = np.arange(2 * 700_000).reshape(2, -1) + comm.rank, np.zeros((3, 2, 700_000), int)
+    comm.exchange(
+        [(row, peer) for peer in range(3) for row in own],
+        [(row, peer) for peer in (2, 0, 1) for row in received[peer]],
+    )
+    same(received, own - comm.rank + np.arange(3).reshape(3, 1, 1))
+    comm.exchange([], [])
+
+
+@communicator(2)
+def test_the_library_s_own_memory(comm):
+    array = np.frombuffer(comm.buffer(size := 1234 * mmap.PAGESIZE), np.float32)
+    assert array.nbytes == size and not array.any() and len(comm.buffer(0)) == 0
+    array += comm.rank + 1
+    comm.all_reduce(array)
+    with open("/proc/self/maps") as maps:
+        ranges = [[int(address, 16) for address in line.split()[0].split("-")] for line in maps if "memfd" in line]
+    assert sum(end - start == size for start, end in ranges) == 2, "the peer's buffer is mapped here too"
+    comm.barrier()
+    comm.close()
+    same(array, 3)
+
+
 @communicator(1)
 def test_bad_arguments_are_named(comm):
     ones, id = np.ones(2), anyccl.unique_id()
     for (kind, cause), call in {
-        (TypeError, "bytes is not an array"): lambda: comm.all_reduce(b"1"),
+        (TypeError, "list is not an array"): lambda: comm.all_reduce([1]),
+        (TypeError, "Python objects"): lambda: comm.broadcast(np.array([None])),
+        (TypeError, "of Python objects"): lambda: comm.broadcast(np.zeros(1, "u1, O")),
+        (ValueError, "output is read-only"): lambda: comm.all_reduce(b"1"),
+        (ValueError, "resolve_neg"): lambda: comm.all_reduce(torch.ones(1, dtype=torch.complex64).conj().imag),
+        (ValueError, "resolve_conj"): lambda: comm.all_reduce(torch.ones(1, dtype=torch.complex64).conj()),
+        (ValueError, "overlaps"): lambda: comm.send_recv(ones, 0, ones, 0),
+        (ValueError, "received overlaps"): lambda: comm.exchange([(b"12345678", 0)] * 2, [(ones[:1], 0)] * 2),
+        (ValueError, "-1 is not a colour"): lambda: comm.split(-1),
+        (ValueError, "-1 is not a number of bytes"): lambda: comm.buffer(-1),
+        (ValueError, "-1 is not the handle"): lambda: comm.barrier(stream=-1),
         (ValueError, "read-only"): lambda: comm.all_reduce(np.broadcast_to(ones, (2, 2))),
         (ValueError, "one of sum, prod, .* not 'mean'"): lambda: comm.all_reduce(ones, op="mean"),
         (ValueError, "-1 is not a rank"): lambda: comm.broadcast(ones, root=-1),
@@ -121,6 +227,24 @@ def test_bad_arguments_are_named(comm):
     comm.close()
     with pytest.raises(anyccl.Error, match="closed"):
         comm.barrier()
+
+
+def test_threads_share_the_gil_as_ranks_and_within_one():
+    def sums(comm):
+        for _ in range(600):
+            comm.all_reduce(value := np.ones(1))
+            good.append(value == 2)
+
+    def serve(id, rank):
+        with anyccl.Communicator(id, rank, 2) as comm:
+            side_by_side(2, lambda _: sums(comm))
+
+    def body(_):
+        side_by_side(2, functools.partial(serve, anyccl.unique_id()))
+        assert good == [True] * 2400
+
+    good = []
+    run(1, body)
 
 
 def test_waits_release_the_gil_and_can_be_ended():
@@ -145,6 +269,12 @@ def test_waits_release_the_gil_and_can_be_ended():
             comm.recv(np.ones(1), 1)
         comm = first_of_two()
         signal.signal(signal.SIGUSR1, lambda *_: comm.barrier())
+        signal_soon(signal.SIGUSR1)
+        with pytest.raises(anyccl.Error, match="signal handler"):
+            comm.barrier()
+        comm, inner = first_of_two(), first_of_two()
+        signal.signal(signal.SIGUSR1, lambda *_: (signal_soon(signal.SIGUSR2), inner.barrier()))
+        signal.signal(signal.SIGUSR2, lambda *_: comm.barrier())
         signal_soon(signal.SIGUSR1)
         with pytest.raises(anyccl.Error, match="signal handler"):
             comm.barrier()

@@ -19,6 +19,12 @@ with anyccl.Communicator.from_env() as comm:
     comm.all_reduce(value := numpy.array(comm.rank + 1))
     sys.stdout.write(f"{value} {'torch' in sys.modules}\\n")
 """
+PROFILED = """
+import anyccl, numpy
+with anyccl.Communicator.from_env() as comm:
+    for _ in range(7):
+        comm.all_reduce(numpy.zeros(250, numpy.float32))
+"""
 THROUGH_C = """
 import ctypes, sys
 for name in "libnccl.so.2", "librccl.so.1", None:
@@ -49,6 +55,15 @@ def test_torchrun_finds_the_backend():
 def test_the_command_starts_ranks_that_do_not_import_torch(tmp_path):
     printed = output(*COMMAND, "run", "--ranks", "2", "--", sys.executable, "-c", DIRECT, HOME=str(tmp_path))
     assert printed == "3 False\n" * 2
+
+
+def test_the_profiler_counts_calls_and_bytes(tmp_path):
+    ranks = *COMMAND, "run", "--ranks", "2", "--", sys.executable, "-c", PROFILED
+    output(*ranks, ANYCCL_PROFILE=str(tmp_path / "profile"), HOME=str(tmp_path))
+    (summary,) = tmp_path.glob("profile/summary-*.txt")
+    rows = [[cell.strip() for cell in line.split("|")] for line in summary.read_text().splitlines()]
+    calls, on_device, traffic, *_ = (row for row in rows if row[0] == "all_reduce")
+    assert (calls[3], on_device[3], traffic[1]) == ("14", "14", "14.00kB")
 
 
 def test_the_command_starts_its_own_workers():

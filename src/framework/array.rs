@@ -1,6 +1,7 @@
 use std::fmt;
 use std::ops::Range;
 
+use super::invalid;
 use crate::{DataType, Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +42,7 @@ impl fmt::Display for ElementType {
 #[derive(Clone, Copy, Debug)]
 pub struct Axis {
     pub len: usize,
-    /// In elements.
+    /// In bytes.
     pub stride: isize,
 }
 
@@ -62,9 +63,18 @@ impl Array {
     }
 
     /// `address` is that of the first element, and the outermost axis comes first.
-    pub fn strided(address: usize, axes: impl IntoIterator<Item = Axis>, element: ElementType) -> Self {
+    #[inline]
+    pub fn strided(address: usize, axes: impl DoubleEndedIterator<Item = Axis> + Clone, element: ElementType) -> Self {
+        let dense_len = axes.clone().try_rfold(1, |inner: usize, Axis { len, stride }| {
+            (len == 1 || stride as usize == inner.wrapping_mul(element.bytes())).then(|| inner.saturating_mul(len))
+        });
+        dense_len.map_or_else(|| Self::with_gaps(address, axes, element), |len| Self::dense(address, len, element))
+    }
+
+    #[cold]
+    fn with_gaps(address: usize, axes: impl Iterator<Item = Axis>, element: ElementType) -> Self {
         let mut merged = Vec::<Axis>::new();
-        for axis in axes.into_iter().filter(|axis| axis.len != 1) {
+        for axis in axes.filter(|axis| axis.len != 1) {
             match merged.last_mut() {
                 Some(outer) if outer.stride == axis.stride.wrapping_mul(axis.len as isize) => {
                     *outer = Axis { len: outer.len.saturating_mul(axis.len), ..axis }
@@ -73,12 +83,22 @@ impl Array {
             }
         }
         let len = merged.iter().fold(1, |len: usize, axis| len.saturating_mul(axis.len));
-        let is_dense = len == 0 || matches!(merged[..], [] | [Axis { stride: 1, .. }]);
-        Self { address, len, element, axes: (!is_dense).then(|| merged.into()) }
+        Self { address, len, element, axes: (len > 0).then(|| merged.into()) }
     }
 
+    #[inline]
+    pub fn element(&self) -> ElementType {
+        self.element
+    }
+
+    #[inline]
     pub fn is_dense(&self) -> bool {
         self.axes.is_none()
+    }
+
+    /// A tensor keeps its shape when its storage is freed.
+    pub(super) fn check_memory(&self) -> Result<()> {
+        if self.address == 0 && self.bytes() > 0 { Err(invalid("the array has no memory")) } else { Ok(()) }
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -106,22 +126,22 @@ impl Array {
         let element = self.element.bytes();
         let (axes, run) = match self.axes.as_deref() {
             None => (&[][..], self.bytes()),
-            Some([outer @ .., Axis { len, stride: 1 }]) => (outer, len * element),
+            Some([outer @ .., last]) if last.stride == element as isize => (outer, last.len * element),
             Some(axes) => (axes, element),
         };
         let mut done = 0;
-        walk(self.address as *mut u8, axes, element as isize, &mut |address| {
+        walk(self.address as *mut u8, axes, &mut |address| {
             visit(address, done..done + run);
             done += run;
         });
     }
 }
 
-fn walk(start: *mut u8, axes: &[Axis], element: isize, visit: &mut impl FnMut(*mut u8)) {
+fn walk(start: *mut u8, axes: &[Axis], visit: &mut impl FnMut(*mut u8)) {
     let Some((axis, inner)) = axes.split_first() else { return visit(start) };
     for index in 0..axis.len as isize {
-        let address = start.wrapping_offset(index * axis.stride * element);
-        if inner.is_empty() { visit(address) } else { walk(address, inner, element, visit) }
+        let address = start.wrapping_offset(index * axis.stride);
+        if inner.is_empty() { visit(address) } else { walk(address, inner, visit) }
     }
 }
 

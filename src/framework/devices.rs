@@ -136,7 +136,7 @@ fn vote(host: &Communicator, answer: bool, patience: &Patience<'_>) -> Result<Ve
     let side = |address, len| Side::Whole(Array::dense(address, len, ElementType::Bool));
     let (input, output) = (side(answer.as_ptr() as usize, 1), side(answers.as_mut_ptr() as usize, answers.len()));
     let mut prepared = Prepared::new(host.rank(), host.ranks(), false);
-    prepared.add(Request::new(Collective::AllGather, input, output))?;
+    prepared.add(&mut Request::new(Collective::AllGather, input, output))?;
     // SAFETY: both arrays outlive it.
     unsafe { prepared.run(host, patience) }?;
     Ok(answers.into_iter().map(|answer| answer != 0).collect())

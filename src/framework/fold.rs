@@ -18,6 +18,7 @@ pub enum Fold {
 }
 
 /// How a fold is done.
+#[derive(Clone, Copy)]
 pub(super) enum Method {
     /// By the communicator, with so many numbers to an element.
     Native { data_type: DataType, op: Op, parts: usize },

@@ -1,15 +1,38 @@
-//! From a request on dense arrays to calls, whose counts are still in elements.
+//! From a request on dense arrays to calls.
+
+use smallvec::SmallVec;
 
 use super::{Request, invalid};
-use crate::raw::{self, Block, Call, Collective, Footprint, Shape};
-use crate::{DataType, Result};
+use crate::raw::{Block, Call, Collective, Footprint, Scalar, Shape};
+use crate::{DataType, Op, Result};
+
+pub type Calls = SmallVec<[Call; 4]>;
 
 /// Among more ranks, an all-gather of separate blocks is a broadcast from each, so as not to connect every pair.
 const MOST_RANKS_TO_GATHER_DIRECTLY: usize = 8;
 
+/// What a request's calls have in common.
+#[derive(Clone, Copy)]
+pub struct Typing {
+    pub data_type: DataType,
+    pub op: Op,
+    /// So many numbers of that type make an element.
+    pub parts: usize,
+    pub factor: Option<Scalar>,
+}
+
+impl Typing {
+    #[inline(always)]
+    fn call(self, collective: Collective, root: usize, elements: usize, [input, output]: [usize; 2]) -> Call {
+        let Self { data_type, op, parts, factor } = self;
+        let shape = Shape { collective, count: elements.saturating_mul(parts), data_type, op, root };
+        Call { shape, input, output, factor, plan: None }
+    }
+}
+
 /// `blocks` is the collective's footprint at this rank.
-#[inline]
-pub fn even(request: &Request, blocks: Footprint) -> Result<Call> {
+#[inline(always)]
+pub fn even(request: &Request, blocks: Footprint, typing: Typing, calls: &mut Calls) -> Result<()> {
     let input = request.input.first_block("input", blocks.input)?;
     let output = request.output.first_block("output", blocks.output)?;
     let count = input.or(output).map_or(0, |(_, count)| count);
@@ -17,11 +40,17 @@ pub fn even(request: &Request, blocks: Footprint) -> Result<Call> {
         return Err(unequal(request.collective, count * blocks.output, other * blocks.output));
     }
     let address = |block: Option<Block>| block.map_or(0, |(address, _)| address);
-    let shape = Shape { root: request.root, ..Shape::new(request.collective, count, DataType::U8) };
-    Ok(Call::new(shape, address(input), address(output)))
+    calls.push(typing.call(request.collective, request.root, count, [address(input), address(output)]));
+    Ok(())
 }
 
-pub fn uneven(request: &Request, blocks: Footprint, [rank, ranks]: [usize; 2], element: usize) -> Result<Vec<Call>> {
+pub fn uneven(
+    request: &Request,
+    blocks: Footprint,
+    [rank, ranks]: [usize; 2],
+    typing: Typing,
+    calls: &mut Calls,
+) -> Result<()> {
     let &Request { collective, root, .. } = request;
     if !collective.has_block_per_rank() {
         return Err(invalid(format!("{collective} takes single arrays")));
@@ -38,43 +67,52 @@ pub fn uneven(request: &Request, blocks: Footprint, [rank, ranks]: [usize; 2], e
     }
     let is_in_place = own_input == own_output;
     let own = if outputs.len() == 1 { 0 } else { rank };
-    let written = outputs.iter().enumerate().filter(|&(at, _)| !(is_in_place && at == own)).map(|(_, block)| block);
-    refuse_overlap(&inputs, written, element)?;
+    let written = outputs.iter().enumerate().filter(|&(at, _)| !(is_in_place && at == own)).map(|(_, &block)| block);
+    refuse_overlap(inputs.iter().copied(), written, typing.parts * typing.data_type.bytes())?;
 
-    let shape = |collective, count, root| Shape { root, ..Shape::new(collective, count, DataType::U8) };
-    let mut calls = Vec::new();
-    match collective {
-        Collective::ReduceScatter => {
-            let blocks = inputs.iter().map(|&input| (input, outputs[0]));
-            calls.extend(raw::uneven_calls(shape(collective, 0, 0), None, blocks));
-        }
-        Collective::AllGather if ranks > MOST_RANKS_TO_GATHER_DIRECTLY => {
-            let from =
-                |(peer, &(output, count))| Call::new(shape(Collective::Broadcast, count, peer), inputs[0].0, output);
-            calls.extend(outputs.iter().enumerate().map(from));
-        }
-        _ => {
-            for peer in (0..ranks).filter(|&peer| peer != rank || !is_in_place) {
-                let sent = of(&inputs, peer).filter(|_| collective != Collective::Gather || peer == root);
-                let received = of(&outputs, peer).filter(|_| collective != Collective::Scatter || peer == root);
-                calls.extend(sent.map(|(input, count)| Call::new(shape(Collective::Send, count, peer), input, 0)));
-                calls
-                    .extend(received.map(|(output, count)| Call::new(shape(Collective::Recv, count, peer), 0, output)));
+    calls.reserve(inputs.len() + outputs.len());
+    for peer in 0..ranks {
+        match collective {
+            Collective::ReduceScatter => {
+                let (input, count) = inputs[peer];
+                calls.push(typing.call(Collective::Reduce, peer, count, [input, outputs[0].0]));
+            }
+            Collective::AllGather if ranks > MOST_RANKS_TO_GATHER_DIRECTLY => {
+                let (output, count) = outputs[peer];
+                calls.push(typing.call(Collective::Broadcast, peer, count, [inputs[0].0, output]));
+            }
+            _ if peer == rank && is_in_place => (),
+            _ => {
+                if let Some((input, count)) =
+                    of(&inputs, peer).filter(|_| collective != Collective::Gather || peer == root)
+                {
+                    calls.push(typing.call(Collective::Send, peer, count, [input, 0]));
+                }
+                if let Some((output, count)) =
+                    of(&outputs, peer).filter(|_| collective != Collective::Scatter || peer == root)
+                {
+                    calls.push(typing.call(Collective::Recv, peer, count, [0, output]));
+                }
             }
         }
     }
-    Ok(calls)
+    Ok(())
 }
 
 /// The calls run side by side, and each checks only its own buffers.
-fn refuse_overlap<'a>(read: &[Block], written: impl Iterator<Item = &'a Block>, element: usize) -> Result<()> {
-    let mut blocks: Vec<_> =
-        read.iter().map(|&block| (block, false)).chain(written.map(|&block| (block, true))).collect();
+pub fn refuse_overlap(
+    read: impl Iterator<Item = Block>,
+    written: impl Iterator<Item = Block>,
+    element: usize,
+) -> Result<()> {
+    let mut blocks = SmallVec::<[_; 16]>::new();
+    read.for_each(|block| blocks.push((block, false)));
+    written.for_each(|block| blocks.push((block, true)));
     blocks.sort_unstable();
     let (mut used_to, mut written_to) = (0, 0);
-    for ((start, count), is_written) in blocks.into_iter().filter(|((_, count), _)| *count > 0) {
+    for ((start, count), is_written) in blocks.iter().copied().filter(|((_, count), _)| *count > 0) {
         if start < if is_written { used_to } else { written_to } {
-            return Err(invalid("a block of the output overlaps another block"));
+            return Err(invalid("a block that is received overlaps another block"));
         }
         used_to = used_to.max(start + count * element);
         written_to = if is_written { start + count * element } else { written_to };

@@ -8,6 +8,7 @@ use crate::{Communicator, Error, Result};
 pub struct Patience<'a> {
     limit: Duration,
     pub(super) is_interrupted: &'a dyn Fn() -> bool,
+    on_waiting: Option<&'a dyn Fn()>,
     started: Cell<Option<Instant>>,
     asked_after: Cell<Duration>,
     end: Cell<Option<End>>,
@@ -25,7 +26,14 @@ impl<'a> Patience<'a> {
 
     #[inline]
     pub fn new(limit: Duration, is_interrupted: &'a dyn Fn() -> bool) -> Self {
-        Self { limit, is_interrupted, started: Cell::new(None), asked_after: Cell::default(), end: Cell::new(None) }
+        let (started, asked_after, end) = Default::default();
+        Self { limit, is_interrupted, on_waiting: None, started, asked_after, end }
+    }
+
+    /// Runs `on_waiting` when its clock starts.
+    #[inline]
+    pub fn announcing(self, on_waiting: &'a dyn Fn()) -> Self {
+        Self { on_waiting: Some(on_waiting), ..self }
     }
 
     /// Once it is, it stays so.
@@ -83,6 +91,7 @@ impl<'a> Patience<'a> {
     }
 
     fn waited(&self) -> Duration {
+        self.on_waiting.filter(|_| self.started.get().is_none()).inspect(|on_waiting| on_waiting());
         let now = Instant::now();
         let started = self.started.get().unwrap_or(now);
         self.started.set(Some(started));

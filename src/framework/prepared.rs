@@ -1,84 +1,91 @@
-use smallvec::SmallVec;
-
 use super::array::room;
 use super::fold::Method;
-use super::patience::rest;
-use super::{Array, ElementType, Fold, Patience, Request, invalid, lowering};
-use crate::communicator::Rank;
-use crate::raw::{self, Call, Collective, Scalar, Shape, Submission};
-use crate::{Buffer, Communicator, DataType, Device, Op, Result, Stream};
+use super::lowering::Typing;
+use super::{Array, ElementType, Fold, Request, Side, invalid, lowering};
+use crate::raw::{Collective, Scalar, Shape};
+use crate::{Communicator, DataType, Op, Result};
 
 /// A copy without gaps, on which the calls work instead of the array.
-struct Packed {
-    array: Array,
-    dense: Vec<u8>,
-    is_output: bool,
+pub(super) struct Packed {
+    pub array: Array,
+    pub dense: Vec<u8>,
+    pub is_output: bool,
 }
 
 /// All ranks' blocks of a bitwise reduction.
-struct Gathered {
-    fold: Fold,
-    blocks: Vec<u8>,
-    output: usize,
+pub(super) struct Gathered {
+    pub fold: Fold,
+    pub blocks: Vec<u8>,
+    pub output: usize,
 }
 
 /// Requests that are checked, and that start together.
 pub struct Prepared {
-    rank: usize,
-    ranks: usize,
-    is_on_gpu: bool,
-    calls: SmallVec<[Call; 1]>,
-    packed: Vec<Packed>,
-    gathered: Vec<Gathered>,
+    pub(super) rank: usize,
+    pub(super) ranks: usize,
+    /// The arrays are all in a GPU's memory, or all in the host's.
+    pub is_on_gpu: bool,
+    pub(super) calls: lowering::Calls,
+    pub(super) packed: Vec<Packed>,
+    pub(super) gathered: Vec<Gathered>,
+    /// Outputs that nobody reads.
+    discarded: Vec<Vec<u8>>,
 }
 
 impl Prepared {
-    /// For arrays that are all in a GPU's memory, or all in the host's.
     #[inline]
     pub fn new(rank: usize, ranks: usize, is_on_gpu: bool) -> Self {
-        Self { rank, ranks, is_on_gpu, calls: SmallVec::new(), packed: Vec::new(), gathered: Vec::new() }
+        let (calls, packed, gathered, discarded) = Default::default();
+        Self { rank, ranks, is_on_gpu, calls, packed, gathered, discarded }
     }
 
-    /// It reads no array.
-    pub fn add(&mut self, mut request: Request) -> Result<()> {
-        let Request { collective, root, fold, .. } = request;
-        Shape { root, ..Shape::new(collective, 0, DataType::U8) }.footprint(self.rank, self.ranks)?;
+    /// It reads no array. The root of a broadcast needs no output.
+    pub fn add(&mut self, request: &mut Request) -> Result<()> {
+        let Request { collective, root, fold, .. } = *request;
+        if root >= self.ranks {
+            Shape { root, ..Shape::new(collective, 0, DataType::U8) }.footprint(self.rank, self.ranks)?;
+        }
         let blocks = collective.footprint(root, self.rank, self.ranks);
         let mut element = request.factor.as_ref().map(|factor| factor.element);
-        for (side, used, is_output) in
-            [(&mut request.input, blocks.input, false), (&mut request.output, blocks.output, true)]
-        {
-            for array in side.arrays().iter_mut().filter(|_| used > 0) {
-                let first = *element.get_or_insert(array.element);
-                if first != array.element {
-                    return Err(invalid(format!("one call cannot mix {first} with {}", array.element)));
-                }
-                if !array.is_dense() {
-                    self.pack(array, is_output)?;
-                }
-            }
+        if blocks.input > 0 {
+            self.admit(&mut request.input, &mut element, false)?;
+        }
+        if blocks.output > 0 {
+            self.admit(&mut request.output, &mut element, true)?;
+        }
+        if collective == Collective::Broadcast && matches!(request.output, Side::Unused) {
+            self.discard_output(request)?;
         }
         let element = element.unwrap_or(ElementType::Bool);
-        let method = match collective.reduces() {
-            true => fold.method(element)?,
-            false => Method::Native { data_type: DataType::U8, op: Op::Sum, parts: element.bytes() },
+        let method = if collective.reduces() { Some(fold.method(element)?) } else { None };
+        let typing = match method {
+            Some(Method::Native { data_type, op, parts }) => {
+                Typing { data_type, op, parts, factor: request.factor.as_ref().map(|it| Scalar::At(it.address)) }
+            }
+            _ => Typing { data_type: DataType::U8, op: Op::Sum, parts: element.bytes(), factor: None },
         };
         let first = self.calls.len();
         if request.input.is_even() && request.output.is_even() {
-            self.calls.push(lowering::even(&request, blocks)?);
+            lowering::even(request, blocks, typing, &mut self.calls)?;
         } else {
-            self.calls.extend(lowering::uneven(&request, blocks, [self.rank, self.ranks], element.bytes())?);
+            lowering::uneven(request, blocks, [self.rank, self.ranks], typing, &mut self.calls)?;
         }
-        for at in first..self.calls.len() {
-            let mut call = self.calls[at];
-            match method {
-                Method::Native { data_type, op, parts } => {
-                    call.shape = Shape { count: call.shape.count.saturating_mul(parts), data_type, op, ..call.shape };
-                    call.factor = request.factor.as_ref().map(|factor| Scalar::At(factor.address));
-                }
-                Method::Bitwise => self.gather_instead(&mut call, fold, element)?,
+        if let Some(Method::Bitwise) = method {
+            (first..self.calls.len()).try_for_each(|call| self.gather_instead(call, fold, element))?;
+        }
+        Ok(())
+    }
+
+    /// Makes the arrays dense. All must have one type of `element`.
+    #[inline(always)]
+    fn admit(&mut self, side: &mut Side, element: &mut Option<ElementType>, is_output: bool) -> Result<()> {
+        for array in side.arrays() {
+            if *element.get_or_insert(array.element) != array.element {
+                return Err(mixed(element.unwrap_or(array.element), array.element));
             }
-            self.calls[at] = call;
+            if !array.is_dense() {
+                self.pack(array, is_output)?;
+            }
         }
         Ok(())
     }
@@ -88,18 +95,32 @@ impl Prepared {
         if self.is_on_gpu {
             return Err(invalid("an array on a GPU must be contiguous"));
         }
+        array.check_memory()?;
         let mut dense = room(array.bytes())?;
         let copy = Array::dense(dense.as_mut_ptr() as usize, array.len, array.element);
         self.packed.push(Packed { array: std::mem::replace(array, copy), dense, is_output });
         Ok(())
     }
 
+    /// A root in place may have its bytes written back to it, which the host's read-only pages would not bear.
     #[cold]
-    fn gather_instead(&mut self, call: &mut Call, fold: Fold, element: ElementType) -> Result<()> {
+    fn discard_output(&mut self, request: &mut Request) -> Result<()> {
+        if let (Side::Whole(input), true) = (&request.input, request.root == self.rank) {
+            let mut output = input.clone();
+            if !self.is_on_gpu && self.packed.last().is_none_or(|copy| copy.dense.as_ptr() as usize != input.address) {
+                output.address = self.discarded.push_mut(room(input.bytes())?).as_mut_ptr() as usize;
+            }
+            request.output = Side::Whole(output);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn gather_instead(&mut self, call: usize, fold: Fold, element: ElementType) -> Result<()> {
         if self.is_on_gpu {
             return Err(invalid(format!("`{fold}` cannot reduce {element} on a GPU")));
         }
-        call.shape.count = call.shape.count.saturating_mul(element.bytes());
+        let call = &mut self.calls[call];
         call.shape.collective = match call.shape.collective {
             Collective::AllReduce => Collective::AllGather,
             Collective::ReduceScatter => Collective::AllToAll,
@@ -113,136 +134,30 @@ impl Prepared {
         Ok(())
     }
 
+    /// The sizes of its calls, added up.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        let block = |shape: &Shape| shape.count.saturating_mul(shape.data_type.bytes());
+        let blocks = |shape: &Shape| if shape.collective.has_block_per_rank() { self.ranks } else { 1 };
+        self.calls
+            .iter()
+            .fold(0, |sum, call| sum.saturating_add(block(&call.shape).saturating_mul(blocks(&call.shape))))
+    }
+
+    /// For sends and receives, which run side by side.
+    pub fn refuse_overlap(&self) -> Result<()> {
+        let of = |collective| self.calls.iter().filter(move |call| call.shape.collective == collective);
+        let read = of(Collective::Send).map(|call| (call.input, call.shape.count));
+        lowering::refuse_overlap(read, of(Collective::Recv).map(|call| (call.output, call.shape.count)), 1)
+    }
+
     /// Finds the mistakes that are left, without making the calls.
     pub fn validate(&self, communicator: &Communicator) -> Result<()> {
         self.calls.iter().try_for_each(|call| communicator.validate(call))
     }
-
-    /// Returns when this rank's part is done. A GPU rank copies arrays of the host to its device and back.
-    ///
-    /// # Safety
-    /// The arrays must be valid, and otherwise untouched, until it returns.
-    pub unsafe fn run(&mut self, communicator: &Communicator, patience: &Patience<'_>) -> Result<()> {
-        // SAFETY: passed on from the caller. What stands in for the arrays belongs to `self`.
-        unsafe {
-            self.packed.iter_mut().filter(|it| !it.is_output).for_each(|it| it.array.read(&mut it.dense));
-            if self.is_on_gpu || communicator.device() == Device::HOST {
-                complete(communicator, &self.calls, patience)?;
-            } else {
-                self.run_on_copies(communicator, patience)?;
-            }
-            for Gathered { fold, blocks, output } in &self.gathered {
-                fold.combine(blocks, std::slice::from_raw_parts_mut(*output as *mut u8, blocks.len() / self.ranks));
-            }
-            self.packed.iter().filter(|it| it.is_output).for_each(|it| it.array.write(&it.dense));
-        }
-        Ok(())
-    }
-
-    /// Returns when the calls are in `stream`, which may be capturing.
-    ///
-    /// # Safety
-    /// As for [`Communicator::submit`].
-    pub unsafe fn launch(&self, communicator: &Communicator, stream: usize) -> Result<()> {
-        self.check_stream(communicator)?;
-        // SAFETY: passed on from the caller.
-        unsafe { submit(communicator, &self.calls, stream) }
-    }
-
-    /// Puts the calls into `stream`, and waits for it.
-    ///
-    /// # Safety
-    /// As for [`run`](Self::run).
-    pub unsafe fn run_in(&self, communicator: &Communicator, stream: &Stream, patience: &Patience<'_>) -> Result<()> {
-        self.check_stream(communicator)?;
-        // SAFETY: passed on from the caller.
-        unsafe { complete_in(communicator, &self.calls, stream, patience) }
-    }
-
-    fn check_stream(&self, communicator: &Communicator) -> Result<()> {
-        let is_fit = self.is_on_gpu && communicator.device() != Device::HOST;
-        is_fit.then_some(()).ok_or_else(|| invalid("a stream is for arrays on the rank's GPU"))
-    }
-
-    #[cold]
-    unsafe fn run_on_copies(&self, communicator: &Communicator, patience: &Patience<'_>) -> Result<()> {
-        let (device, mut copies, mut calls) = (communicator.device(), Vec::new(), Vec::new());
-        // SAFETY: the caller has promised the calls' buffers, and nothing is asked of those that they do not use.
-        let bytes_at = |address: usize, bytes| unsafe {
-            if bytes == 0 { &[][..] } else { std::slice::from_raw_parts(address as *const u8, bytes) }
-        };
-        for call in &self.calls {
-            let footprint = call.shape.footprint(self.rank, self.ranks)?;
-            if (footprint.input > 0 && call.input == 0) || (footprint.output > 0 && call.output == 0) {
-                return Err(invalid("an array has no memory"));
-            }
-            let input = Buffer::from_slice(device, bytes_at(call.input, footprint.input))?;
-            let output = Buffer::<u8>::zeroed(device, footprint.output)?;
-            let factor = call.factor.map(|factor| match factor {
-                Scalar::At(address) => {
-                    let bytes = bytes_at(address, call.shape.data_type.bytes());
-                    Scalar::Bits(bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte)))
-                }
-                bits => bits,
-            });
-            calls.push(Call { factor, ..Call::new(call.shape, input.address(), output.address()) });
-            copies.push((input, output));
-        }
-        // SAFETY: the copies outlive it.
-        unsafe { complete(communicator, &calls, patience) }?;
-        for (call, (_, output)) in self.calls.iter().zip(&copies).filter(|(_, (_, output))| !output.is_empty()) {
-            // SAFETY: it is the call's output, of that length.
-            output.read(0, unsafe { std::slice::from_raw_parts_mut(call.output as *mut u8, output.len()) })?;
-        }
-        Ok(())
-    }
 }
 
-#[inline]
-unsafe fn submit(communicator: &Communicator, calls: &[Call], stream: usize) -> Result<()> {
-    // SAFETY: passed on from the caller.
-    unsafe {
-        match calls {
-            [call] => communicator.submit(call, stream),
-            _ => raw::submit_group(calls.iter().map(|call| Submission { communicator, call, stream })),
-        }
-    }
-}
-
-#[inline]
-unsafe fn complete(communicator: &Communicator, calls: &[Call], patience: &Patience<'_>) -> Result<()> {
-    // SAFETY: passed on from the caller.
-    unsafe {
-        match &communicator.rank {
-            Rank::Host(_) => {
-                let attendant = || attend(communicator, patience);
-                patience.explain(anyccl_host::attended(&attendant, || submit(communicator, calls, 0)))
-            }
-            Rank::Gpu(rank) => {
-                let stream = Stream::from_handle(communicator.device(), rank.stream()?.handle())?;
-                complete_in(communicator, calls, &stream, patience)
-            }
-        }
-    }
-}
-
-unsafe fn complete_in(
-    communicator: &Communicator,
-    calls: &[Call],
-    stream: &Stream,
-    patience: &Patience<'_>,
-) -> Result<()> {
-    // SAFETY: passed on from the caller, and the stream is waited for whatever happens.
-    let submitted = unsafe { submit(communicator, calls, stream.handle()) };
-    while matches!(stream.is_idle(), Ok(false)) {
-        attend(communicator, patience);
-        rest(patience.nap());
-    }
-    patience.explain(submitted.and(stream.synchronize()).and_then(|()| communicator.status()))
-}
-
-fn attend(communicator: &Communicator, patience: &Patience<'_>) {
-    if patience.is_spent() {
-        communicator.abort();
-    }
+#[cold]
+fn mixed(first: ElementType, other: ElementType) -> crate::Error {
+    invalid(format!("one call cannot mix {first} with {other}"))
 }

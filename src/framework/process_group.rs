@@ -2,12 +2,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::devices::{Devices, sibling};
-use super::mailbox::{Letter, Mailbox};
+use super::letter::{self, Letter};
+use super::mailbox::Mailbox;
 use super::post_office::PostOffice;
 use super::sequencer::Sequencer;
 use super::{Array, ElementType, Failure, Owner, Patience, Prepared, Ticket, invalid};
 use crate::communicator::Rank;
-use crate::raw::{self, Call, Collective, Shape, Submission};
+use crate::raw::{self, Collective, Submission};
 use crate::{Communicator, Config, DataType, Device, Error, Result, Seat, UniqueId};
 
 /// The tag under which two ranks pass the id of a communicator for their GPUs.
@@ -31,7 +32,7 @@ impl ProcessGroup {
             unreachable!("it is on the host")
         };
         let devices = Arc::new(Devices::new(host, Arc::downgrade(&post), gpu_limit, patience)?);
-        Ok(Self { sequencer: Sequencer::default(), post: PostOffice::new(Mailbox::new(post)), devices })
+        Ok(Self { sequencer: Sequencer::new(), post: PostOffice::new(Mailbox::new(post)), devices })
     }
 
     #[inline]
@@ -128,10 +129,8 @@ impl ProcessGroup {
                 return Err(invalid("only sends and receives of contiguous arrays go between GPUs"));
             }
             let pair = self.guarded(self.pair(*peer, device, patience), patience)?;
-            let root = pair.ranks() - 1 - pair.rank();
-            let shape = Shape { root, ..Shape::new(*collective, array.bytes(), DataType::U8) };
-            let (input, output) = if *collective == Collective::Send { (array.address, 0) } else { (0, array.address) };
-            calls.push((pair, Call::new(shape, input, output)));
+            let call = letter::call(*collective, pair.ranks() - 1 - pair.rank(), array.address, array.bytes());
+            calls.push((pair, call));
         }
         // SAFETY: passed on from the caller.
         unsafe { raw::submit_group(calls.iter().map(|(communicator, call)| Submission { communicator, call, stream })) }

@@ -1,9 +1,11 @@
+use smallvec::SmallVec;
+
 use super::{Array, Fold, invalid};
 use crate::Result;
 use crate::raw::{Block, Collective};
 
 /// The input or the output of a [`Request`].
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Side {
     Unused,
     /// In equal blocks, if there is one for each rank.
@@ -28,6 +30,7 @@ pub struct Request {
 }
 
 impl Request {
+    #[inline]
     pub fn new(collective: Collective, input: Side, output: Side) -> Self {
         Self { collective, input, output, fold: Fold::Sum, root: 0, factor: None }
     }
@@ -49,10 +52,11 @@ impl Side {
     }
 
     /// The first of its equal blocks, if it has any.
-    #[inline]
+    #[inline(always)]
     pub(super) fn first_block(&self, name: &str, blocks: usize) -> Result<Option<Block>> {
         match self {
             _ if blocks == 0 => Ok(None),
+            Self::Whole(array) if blocks == 1 => Ok(Some((array.address, array.len))),
             Self::Whole(array) if array.len % blocks == 0 => Ok(Some((array.address, array.len / blocks))),
             Self::Whole(array) => {
                 Err(invalid(format!("the {name}'s {} elements cannot be shared among {blocks} ranks", array.len)))
@@ -62,29 +66,29 @@ impl Side {
     }
 
     /// Its arrays must be dense.
-    pub(super) fn blocks(&self, name: &str, blocks: usize) -> Result<Vec<Block>> {
-        let cut = |array: &Array, counts: &[usize]| {
+    pub(super) fn blocks(&self, name: &str, blocks: usize) -> Result<SmallVec<[Block; 8]>> {
+        fn cut(array: &Array, counts: impl Iterator<Item = usize>) -> SmallVec<[Block; 8]> {
             let mut next = array.address;
-            let block = |&count: &usize| {
+            let block = |count| {
                 let address = next;
                 next += count * array.element.bytes();
                 (address, count)
             };
-            counts.iter().map(block).collect::<Vec<_>>()
-        };
+            counts.map(block).collect()
+        }
         let found = match self {
-            _ if blocks == 0 => Vec::new(),
+            _ if blocks == 0 => SmallVec::new(),
             Self::Unused => return Err(invalid(format!("this rank needs an {name}"))),
             Self::Whole(array) => {
                 self.first_block(name, blocks)?;
-                cut(array, &vec![array.len / blocks; blocks])
+                cut(array, std::iter::repeat_n(array.len / blocks, blocks))
             }
             Self::Split(array, counts) => {
                 let total = counts.iter().fold(0, |total: usize, &count| total.saturating_add(count));
                 if total != array.len {
                     return Err(invalid(format!("the {name} has {} elements, but its blocks {total}", array.len)));
                 }
-                cut(array, counts)
+                cut(array, counts.iter().copied())
             }
             Self::List(arrays) => arrays.iter().map(|array| (array.address, array.len)).collect(),
         };

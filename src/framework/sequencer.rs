@@ -3,11 +3,11 @@
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
-use std::thread::{self, JoinHandle, ThreadId};
+use std::thread::{self, ThreadId};
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::MutexGuard;
 
+use super::worker::{Desk, Locked, Work, Worker};
 use super::{Patience, Ticket};
 use crate::{Error, Result};
 
@@ -15,140 +15,122 @@ use crate::{Error, Result};
 pub type Job = Box<dyn FnOnce(&dyn Fn() -> bool) -> Result<()> + Send>;
 
 #[derive(Default)]
-struct State {
+struct Line {
     jobs: VecDeque<(Job, Ticket)>,
     runner: Option<ThreadId>,
-    is_closing: bool,
-    thread: Option<JoinHandle<()>>,
+    /// Whether a caller has waited since the thread began to serve.
+    is_awaited: bool,
 }
 
-impl State {
+impl Line {
     #[inline]
     fn is_idle(&self) -> bool {
         self.jobs.is_empty() && self.runner.is_none()
     }
 }
 
-#[derive(Default)]
-struct Shared {
-    state: Mutex<State>,
-    has_work: Condvar,
-    job_ended: Condvar,
+impl Work for Line {
+    const THREAD: &str = "anyccl-calls";
+
+    fn serve(desk: &Desk<Self>, line: &mut Locked<'_, Self>) -> bool {
+        line.is_awaited = false;
+        let jobs = std::iter::from_fn(|| run_next(desk, line, &|| false).then_some(())).count();
+        jobs > 0 && !line.is_awaited
+    }
 }
 
-#[derive(Default)]
-pub struct Sequencer(Arc<Shared>);
+pub struct Sequencer(Worker<Line>);
 
 /// No job runs while it exists.
-pub struct Turn<'a>(&'a Shared);
+pub struct Turn<'a>(&'a Sequencer);
 
 impl Sequencer {
+    pub fn new() -> Self {
+        Self(Worker::new(Line::default()))
+    }
+
     pub fn push(&self, job: Job) -> Result<Ticket> {
-        let (ticket, mut state) = (Ticket::new(false), self.0.state.lock());
-        if state.thread.is_none() {
-            let shared = self.0.clone();
-            let thread = thread::Builder::new().name("anyccl-calls".into()).spawn(move || shared.serve());
-            state.thread = Some(thread.map_err(Error::system("start a thread for calls"))?);
-        }
-        state.jobs.push_back((job, ticket.clone()));
-        drop(state);
-        self.0.has_work.notify_one();
+        let (ticket, mut line) = (Ticket::new(false), self.0.lock_with_thread()?);
+        line.jobs.push_back((job, ticket.clone()));
+        self.0.call(line);
         Ok(ticket)
     }
 
     pub fn is_idle(&self) -> bool {
-        self.0.state.lock().is_idle()
+        self.0.lock().is_idle()
     }
 
     /// Returns once all jobs are over.
     #[inline]
     pub fn take_turn(&self, patience: &Patience<'_>) -> Result<Turn<'_>> {
-        let mut state = self.0.wait(State::is_idle, patience, true)?;
-        state.runner = Some(this_thread());
-        Ok(Turn(&self.0))
+        let mut line = self.wait_until(Line::is_idle, patience, true)?;
+        line.runner = Some(this_thread());
+        Ok(Turn(self))
     }
 
     /// A thread that `helps` may stay for as long as a job's own limit allows.
     pub fn wait(&self, ticket: &Ticket, patience: &Patience<'_>, helps: bool) -> Result<()> {
-        self.0.wait(|_| ticket.is_over(), patience, helps).map(drop)
+        self.wait_until(|_| ticket.is_over(), patience, helps).map(|line| self.leave(line))
+    }
+
+    #[inline]
+    fn wait_until(
+        &self,
+        is_over: impl Fn(&Line) -> bool,
+        patience: &Patience<'_>,
+        helps: bool,
+    ) -> Result<Locked<'_, Line>> {
+        let mut line = self.0.lock();
+        while !is_over(&line) {
+            if line.runner == Some(this_thread()) {
+                let cause = "a signal handler cannot use the group whose call it interrupts";
+                return Err(Error::InvalidUsage(cause.into()));
+            }
+            line.is_awaited = true;
+            if helps && run_next(&self.0, &mut line, patience.is_interrupted) {
+                continue;
+            }
+            if MutexGuard::unlocked(&mut line, || patience.is_spent()) && !is_over(&line) {
+                self.leave(line);
+                return Err(patience.error());
+            }
+            if !is_over(&line) {
+                self.0.changed.wait_for(&mut line, Patience::INTERVAL);
+            }
+        }
+        Ok(line)
+    }
+
+    /// The thread may have found this one running a job, and gone to sleep.
+    #[inline]
+    fn leave(&self, line: Locked<'_, Line>) {
+        if line.runner.is_none() && !line.jobs.is_empty() {
+            self.0.call(line);
+        }
     }
 }
 
-impl Shared {
-    #[inline]
-    fn wait(
-        &self,
-        is_over: impl Fn(&State) -> bool,
-        patience: &Patience<'_>,
-        helps: bool,
-    ) -> Result<MutexGuard<'_, State>> {
-        let mut state = self.state.lock();
-        while !is_over(&state) {
-            if state.runner == Some(this_thread()) {
-                return Err(Error::InvalidUsage(
-                    "a signal handler cannot use the group whose call it interrupts".into(),
-                ));
-            }
-            if helps && self.run_next(&mut state, patience.is_interrupted) {
-                continue;
-            }
-            if MutexGuard::unlocked(&mut state, || patience.is_spent()) && !is_over(&state) {
-                return Err(patience.error());
-            }
-            if !is_over(&state) {
-                self.job_ended.wait_for(&mut state, Patience::INTERVAL);
-            }
-        }
-        if state.runner.is_none() && !state.jobs.is_empty() {
-            self.has_work.notify_one();
-        }
-        Ok(state)
-    }
-
-    /// False if there is no job, or one is running.
-    fn run_next(&self, state: &mut MutexGuard<'_, State>, is_interrupted: &dyn Fn() -> bool) -> bool {
-        let next = if state.runner.is_none() { state.jobs.pop_front() } else { None };
-        let Some((job, ticket)) = next else { return false };
-        state.runner = Some(this_thread());
-        MutexGuard::unlocked(state, || {
-            let outcome = catch_unwind(AssertUnwindSafe(|| job(is_interrupted)));
-            ticket.end(outcome.unwrap_or(Err(Error::Aborted)).map(|()| None));
-        });
-        state.runner = None;
-        self.job_ended.notify_all();
-        true
-    }
-
-    fn serve(&self) {
-        let mut state = self.state.lock();
-        while !(state.is_closing && state.jobs.is_empty()) {
-            if !self.run_next(&mut state, &|| false) {
-                self.has_work.wait(&mut state);
-            }
-        }
-    }
+/// False if there is no job, or one is running.
+fn run_next(desk: &Desk<Line>, line: &mut Locked<'_, Line>, is_interrupted: &dyn Fn() -> bool) -> bool {
+    let next = if line.runner.is_none() { line.jobs.pop_front() } else { None };
+    let Some((job, ticket)) = next else { return false };
+    line.runner = Some(this_thread());
+    MutexGuard::unlocked(line, || {
+        let outcome = catch_unwind(AssertUnwindSafe(|| job(is_interrupted)));
+        ticket.end(outcome.unwrap_or(Err(Error::Aborted)).map(|()| None));
+    });
+    line.runner = None;
+    desk.changed.notify_all();
+    true
 }
 
 impl Drop for Turn<'_> {
     #[inline]
     fn drop(&mut self) {
-        let mut state = self.0.state.lock();
-        state.runner = None;
-        self.0.job_ended.notify_all();
-        if !state.jobs.is_empty() {
-            self.0.has_work.notify_one();
-        }
-    }
-}
-
-impl Drop for Sequencer {
-    fn drop(&mut self) {
-        let mut state = self.0.state.lock();
-        state.is_closing = true;
-        let thread = state.thread.take();
-        drop(state);
-        self.0.has_work.notify_one();
-        thread.map(JoinHandle::join);
+        let mut line = self.0.0.lock();
+        line.runner = None;
+        self.0.0.changed.notify_all();
+        self.0.leave(line);
     }
 }
 

@@ -113,6 +113,8 @@ impl Executor for HostExecutor {
     }
 
     fn load(&mut self, plan: &Plan, is_transfer: bool) -> Result<usize> {
+        // Connecting waits for the peers.
+        crate::attendant::attend();
         let Self { bench, setting } = self;
         let channels = &mut bench.channels[if is_transfer { TRANSFER_CHANNEL } else { 0 }..];
         // The other ranks may be in the call already.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from datetime import timedelta
+from threading import get_ident
 from typing import Any
 
 import torch
@@ -29,10 +30,12 @@ class Core(dist.ProcessGroup):
 
     def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
         super().__init__(rank, size)
-        self._store, self._seconds = store, timeout.total_seconds()
+        # `size()` takes half a microsecond.
+        self._store, self._size, self._seconds = store, size, timeout.total_seconds()
         self._name = self._description = ""
         self._gpu: Gpu | None = None
-        self._batch: Batch | None = None
+        # By thread. A `threading.local` would not last from one call of a C++ thread to its next.
+        self._batches: dict[int, Batch] = {}
         self._done = Work([])
         try:
             self._native = join(self, store, rank, size, self._seconds)
@@ -57,8 +60,8 @@ class Core(dist.ProcessGroup):
                 return self._done
         except _anyccl.Error as error:
             raise failure(error) from None
-        if self._batch is not None:
-            self._batch.works.append(work)
+        if self._batches and (batch := self._batches.get(get_ident())) is not None:
+            batch.works.append(work)
         return work
 
     def _barrier(self, options: Any) -> Work:
@@ -72,33 +75,33 @@ class Core(dist.ProcessGroup):
     def _transfer(self, name: str, tensor: torch.Tensor, peer: int | None, tag: int) -> Work:
         try:
             if tensor.is_cpu:
-                work: Work = CpuWork(self._native.post(name == "send", tensor, peer, tag), [tensor], self._seconds)
+                ticket = self._native.post(name == "send", tensor, peer, tag)
+                work = self._done if ticket is None else CpuWork(ticket, [tensor], self._seconds)
             elif peer is None:
                 raise ValueError("a receive from any rank needs a CPU tensor")
             elif self._native.is_on_gpu(peer):
                 return self._transfer_between_gpus(name, tensor, peer)
             elif name == "send":
-                work = CpuWork(self._native.post(True, tensor.cpu(), peer, tag), [tensor], self._seconds)
+                return self._transfer(name, tensor.cpu(), peer, tag)
             else:
                 work = ReceiveThroughHost(self._native, tensor, peer, tag, self._seconds)
         except BaseException as error:
             # Nobody will end the batch now.
-            self._batch = None
+            self._batches.pop(get_ident(), None)
             if isinstance(error, _anyccl.Error):
                 raise failure(error) from None
             raise
-        if self._batch is not None and self._batch.size is None:
-            self._batch.works.append(work)
+        if self._batches and (batch := self._batches.get(get_ident())) is not None and batch.size is None:
+            batch.works.append(work)
         return work
 
     def _transfer_between_gpus(self, name: str, tensor: torch.Tensor, peer: int) -> Work:
         self._on(tensor.device)
-        if self._batch is None:
+        if (batch := self._batches.get(get_ident())) is None:
             on_gpus = [
                 op for op in calling_batch() or [] if not op.tensor.is_cpu and self._native.is_on_gpu(op.group_peer)
             ]
-            self._batch = Batch(max(len(on_gpus), 1))
-        batch = self._batch
+            batch = self._batches[get_ident()] = Batch(max(len(on_gpus), 1))
         batch.transfers.append((name, peer, tensor))
         return self._end_coalescing(tensor.device) if len(batch.transfers) == batch.size else batch
 
@@ -110,10 +113,10 @@ class Core(dist.ProcessGroup):
         return self._gpu
 
     def _start_coalescing(self, device: torch.device) -> None:
-        self._batch = Batch(None)
+        self._batches[get_ident()] = Batch(None)
 
     def _end_coalescing(self, device: torch.device) -> Work:
-        batch, self._batch = self._batch or Batch(None), None
+        batch = self._batches.pop(get_ident(), None) or Batch(None)
         try:
             batch.launch(lambda transfers: self._on(transfers[0][2].device).transfers(transfers, self._seconds))
         except _anyccl.Error as error:

@@ -67,7 +67,9 @@ class ReceiveThroughHost(CpuWork):
 
     def __init__(self, group: _anyccl.Group, tensor: torch.Tensor, peer: int | None, tag: int, seconds: float) -> None:
         self._copy: torch.Tensor | None = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
-        super().__init__(group.post(False, self._copy, peer, tag), [tensor], seconds)
+        ticket = group.post(False, self._copy, peer, tag)
+        assert ticket is not None, "only a send goes without"
+        super().__init__(ticket, [tensor], seconds)
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         super().wait(timeout)

@@ -31,16 +31,13 @@ def unwrap(tensor: Any) -> Any:
     return tensor
 
 
-_READER = _anyccl.Reader(torch, unwrap)
-
-
 def join(owner: object, store: dist.Store, rank: int, ranks: int, seconds: float) -> _anyccl.Group:
     if rank == 0:
-        store.set(KEY, _anyccl.unique_id(False).hex())
+        store.set(KEY, _anyccl.new_id().hex())
     try:
         _await_id(store, seconds)
         has_gpu = _anyccl.may_use_gpus() and torch.cuda.device_count() > 0
-        group = _anyccl.Group(_READER, bytes.fromhex(store.get(KEY).decode()), rank, ranks, has_gpu, seconds)
+        group = _anyccl.Group(unwrap, bytes.fromhex(store.get(KEY).decode()), rank, ranks, has_gpu, seconds)
     finally:
         # The store can outlive the group, and a later one can have the same name.
         if rank == 0:

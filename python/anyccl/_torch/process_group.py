@@ -47,9 +47,11 @@ def _move(name: str, input: Any, output: Any, root: int = 0) -> Any:
 def _in_rows(tensor: Tensor, rows: list[int], ranks: int) -> Any:
     """Equal splits are spelt out too: a rank that leaves them out cannot know whether its peers do."""
     if rows:
+        if tensor.dim() == 1:
+            return tensor, rows
         row = math.prod(tensor.shape[1:])
         return tensor, [split * row for split in rows]
-    count = math.prod(tensor.shape)
+    count = tensor.numel()
     if count % ranks:
         raise ValueError(f"{count} elements cannot be split equally among {ranks} ranks")
     return tensor, [count // ranks] * ranks
@@ -130,8 +132,8 @@ class ProcessGroup(Core):
         opts: Any = None,
     ) -> Work:
         # What arrives must not overwrite what has yet to leave.
-        sent = _in_rows(input.detach().clone() if input is output else input, input_split_sizes, self.size())
-        call = _move("all_to_all", sent, _in_rows(output, output_split_sizes, self.size()))
+        sent = _in_rows(input.detach().clone() if input is output else input, input_split_sizes, self._size)
+        call = _move("all_to_all", sent, _in_rows(output, output_split_sizes, self._size))
         return self._call(call, [output], opts)
 
     def barrier(self, opts: Any = None) -> Work:
