@@ -71,6 +71,7 @@ impl Network {
                 // No plugin is loaded, so another's name leaves the choice open.
                 Transport::Plugin(name) => Some(name.to_lowercase()).filter(|name| name.starts_with("libfabric")),
             }),
+            ..Default::default()
         }
     }
 }

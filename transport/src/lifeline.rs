@@ -10,21 +10,18 @@ use crate::Socket;
 
 /// How often a pipe that is polled, and never slept on, looks at its socket.
 const CHECK_INTERVAL: Duration = Duration::from_millis(10);
-const KEPT_BYTES: usize = 16;
 
 pub struct Lifeline {
     socket: Socket,
     checked_at: Instant,
     closed_at: Option<Instant>,
-    /// The start of what the peer has sent.
-    heard: Vec<u8>,
 }
 
 impl Lifeline {
     pub fn new(socket: Socket) -> Self {
         // A doorbell must not wait for an acknowledgement. Only a socket that has no such delay refuses.
         let _ = net::sockopt::set_tcp_nodelay(&socket, true);
-        Self { socket, checked_at: Instant::now(), closed_at: None, heard: Vec::new() }
+        Self { socket, checked_at: Instant::now(), closed_at: None }
     }
 
     /// Failure is harmless: either the peer is gone, or it has plenty to wake it.
@@ -33,19 +30,20 @@ impl Lifeline {
             rustix::io::retry_on_intr(|| net::send(&self.socket, message, SendFlags::DONTWAIT | SendFlags::NOSIGNAL));
     }
 
-    pub fn heard(&self) -> &[u8] {
-        &self.heard
-    }
-
     /// Takes what has come, and returns when the socket was first found closed.
     pub fn check(&mut self) -> Option<Instant> {
+        self.check_with(|_| {})
+    }
+
+    /// Likewise, where what has come means something.
+    pub fn check_with(&mut self, hear: impl FnOnce(&[u8])) -> Option<Instant> {
         self.checked_at = Instant::now();
         if self.closed_at.is_none() {
             let mut buffer = [0; 256];
             match net::recv(&self.socket, &mut buffer, RecvFlags::DONTWAIT) {
                 Err(Errno::AGAIN | Errno::INTR) => {}
                 Ok((0, _)) | Err(_) => self.closed_at = Some(self.checked_at),
-                Ok((bytes, _)) => self.heard.extend(&buffer[..bytes.min(KEPT_BYTES - self.heard.len())]),
+                Ok((bytes, _)) => hear(&buffer[..bytes]),
             }
         }
         self.closed_at
@@ -53,7 +51,11 @@ impl Lifeline {
 
     /// As [`check`](Self::check), but seldom makes a system call.
     pub fn check_if_due(&mut self) -> Option<Instant> {
-        if self.checked_at.elapsed() < CHECK_INTERVAL { self.closed_at } else { self.check() }
+        self.check_if_due_with(|_| {})
+    }
+
+    pub fn check_if_due_with(&mut self, hear: impl FnOnce(&[u8])) -> Option<Instant> {
+        if self.checked_at.elapsed() < CHECK_INTERVAL { self.closed_at } else { self.check_with(hear) }
     }
 
     pub fn poll_file(&self) -> PollFd<'_> {

@@ -11,8 +11,17 @@ use crate::{Error, Label, Pipe, Result, Socket};
 
 type Continuation = Box<dyn FnOnce(Socket, &[u8]) -> Result<Stage> + Send>;
 
+/// A part of a handshake that waits for more than its socket.
+pub trait Step: Send {
+    fn advance(self: Box<Self>) -> Result<Stage>;
+
+    /// As for a pipe.
+    fn prepare_to_sleep<'a>(&'a mut self, files: &mut Vec<PollFd<'a>>) -> bool;
+}
+
 pub enum Stage {
     Waiting { socket: Socket, message: Vec<u8>, arrived: usize, then: Continuation },
+    Busy(Box<dyn Step>),
     Open(Box<dyn Pipe>),
     Failed,
 }
@@ -32,6 +41,16 @@ pub fn say(socket: &Socket, message: &[u8]) -> Result<()> {
     match net::send(socket, message, SendFlags::DONTWAIT | SendFlags::NOSIGNAL) {
         Ok(bytes) if bytes < message.len() => Err(Error::Io(ErrorKind::WriteZero.into())),
         Ok(_) | Err(Errno::PIPE | Errno::CONNRESET) => Ok(()),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+/// Returns how much of `into` it has filled, which is nothing if it would have had to wait.
+pub fn hear(socket: &Socket, into: &mut [u8]) -> Result<usize> {
+    match net::recv(socket, into, RecvFlags::DONTWAIT) {
+        Ok((0, _)) | Err(Errno::CONNRESET | Errno::PIPE) => Err(Error::Closed),
+        Ok((bytes, _)) => Ok(bytes),
+        Err(Errno::AGAIN | Errno::INTR) => Ok(0),
         Err(errno) => Err(errno.into()),
     }
 }
@@ -62,11 +81,9 @@ impl OpeningPipe {
     /// Carries on with the handshake, and returns the pipe once there is one.
     fn open(&mut self) -> Result<Option<&mut dyn Pipe>> {
         while let Stage::Waiting { socket, message, arrived, .. } = &mut self.stage {
-            match net::recv(socket, &mut message[*arrived..], RecvFlags::DONTWAIT) {
-                Ok((0, _)) | Err(Errno::CONNRESET | Errno::PIPE) => return Err(Error::Closed),
-                Ok((bytes, _)) => *arrived += bytes,
-                Err(Errno::AGAIN | Errno::INTR) => return Ok(None),
-                Err(errno) => return Err(errno.into()),
+            match hear(socket, &mut message[*arrived..])? {
+                0 => return Ok(None),
+                bytes => *arrived += bytes,
             }
             if *arrived == message.len()
                 && let Stage::Waiting { socket, message, then, .. } = mem::replace(&mut self.stage, Stage::Failed)
@@ -74,7 +91,16 @@ impl OpeningPipe {
                 self.stage = then(socket, &message)?;
             }
         }
-        let Stage::Open(pipe) = &mut self.stage else { return Err(Error::Closed) };
+        if matches!(self.stage, Stage::Busy(_))
+            && let Stage::Busy(step) = mem::replace(&mut self.stage, Stage::Failed)
+        {
+            self.stage = step.advance()?;
+        }
+        let pipe = match &mut self.stage {
+            Stage::Open(pipe) => pipe,
+            Stage::Failed => return Err(Error::Closed),
+            Stage::Waiting { .. } | Stage::Busy(_) => return Ok(None),
+        };
         for (label, data, spare) in self.held_back.drain(..) {
             self.owes_count = true;
             // SAFETY: promised with the send. A failure shows again in `push`, and must not hide what has arrived.
@@ -137,6 +163,7 @@ impl Pipe for OpeningPipe {
                 files.extend(is_wanted.then(|| PollFd::new(&*socket, PollFlags::IN)));
                 true
             }
+            Stage::Busy(step) => !is_wanted || step.prepare_to_sleep(files),
             Stage::Open(pipe) => !self.owes_count && pipe.prepare_to_sleep(receiving, files),
             Stage::Failed => !is_wanted,
         }

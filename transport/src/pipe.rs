@@ -8,7 +8,7 @@ use crate::Result;
 pub const DEPTH: usize = 2;
 
 /// An authenticated TCP connection to the peer.
-pub type Socket = Box<dyn AsFd + Send>;
+pub type Socket = Box<dyn AsFd + Send + Sync>;
 
 /// What travels with a message's data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

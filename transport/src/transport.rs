@@ -1,11 +1,12 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use anyccl_net::Selection;
 
-use crate::fabric::{DeviceFabric, DeviceInterface, Fabric, FabricKind, machine_has_rdma};
+use crate::fabric::{DeviceFabric, DeviceInterface, Fabric, FabricKind, Terms, machine_has_rdma};
 use crate::network::Network;
 use crate::opening::OpeningPipe;
 use crate::stripes::{self, MOST_SOCKETS, Stripes, USUAL_SOCKETS};
@@ -26,6 +27,10 @@ pub struct Options {
     pub network: Option<String>,
     /// How many sockets a TCP pipe spreads long messages over, if the user has said.
     pub sockets: Option<usize>,
+    /// `ANYCCL_HEARTBEAT_TIMEOUT`. A fabric that delivers nothing for twice as long has failed.
+    pub silence_limit: Option<Duration>,
+    /// Has a fabric over TCP use the protocol that is made for RDMA, so that this can be tested anywhere.
+    pub posts_receives: bool,
 }
 
 /// What a rank tells all others of its transports.
@@ -47,6 +52,11 @@ pub enum Route {
 }
 
 impl Card {
+    /// Whether its fabric's messages cost what those of TCP do.
+    pub fn has_fabric_over_tcp(&self) -> bool {
+        self.fabric.as_ref().is_some_and(FabricKind::is_over_tcp)
+    }
+
     /// The best kind of pipe that both have. The peer comes to the same answer.
     pub fn route(&self, peer: &Self, is_local: bool) -> Result<Route> {
         let is_demanded = self.demands_fabric || peer.demands_fabric;
@@ -85,7 +95,9 @@ impl Transport {
             if providers.is_empty() {
                 return Err(Error::Unavailable("NCCL_IB_DISABLE is set".into()));
             }
-            Fabric::open(&providers, options.adapters.as_ref(), options.nearest_adapter.as_deref(), local_rank)
+            let terms =
+                Terms { limit: options.silence_limit, posts_receives: options.posts_receives, ..Terms::default() };
+            Fabric::open(&providers, options.adapters.as_ref(), options.nearest_adapter.as_deref(), local_rank, terms)
         };
         let fabric = if demands_fabric && (has_remote_peers || options.shared_memory_disabled) {
             let unmet = |error| Error::Unavailable(format!("NCCL_NET={setting} demands a fabric, but: {error}"));
@@ -107,6 +119,11 @@ impl Transport {
 
     pub fn card(&self) -> Card {
         self.card.clone()
+    }
+
+    /// Call a few times a second from any thread, for what must go on while the pipes' owners are elsewhere.
+    pub fn tend(&self) {
+        self.fabric.iter().for_each(Fabric::tend);
     }
 
     /// The rank's adapter once more, for device memory. `None` if it has none, or the provider offers none.
@@ -133,7 +150,7 @@ impl Transport {
             (Route::SharedMemory, _) => {
                 shared::start(socket, is_lower_rank, shared::Size::after(self.shared_pipes.fetch_add(1, Relaxed)))?
             }
-            (Route::Fabric, Some(fabric)) => fabric.start(socket)?,
+            (Route::Fabric, Some(fabric)) => fabric.start(socket, !self.card.demands_fabric)?,
             _ => {
                 let asked = self.card.sockets.into_iter().chain(peer.sockets).min();
                 let sockets = asked.unwrap_or(USUAL_SOCKETS).min(MOST_SOCKETS);

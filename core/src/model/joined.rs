@@ -51,7 +51,7 @@ fn system(peers: &Peers, abilities: &[Abilities]) -> System {
         let card = peers.transport.as_ref().map(|(_, cards)| &cards[rank]);
         let pipe = |is_local| match card.map(|card| card.route(card, is_local)) {
             Some(Ok(Route::SharedMemory)) => Pipe::SharedMemory,
-            Some(Ok(Route::Fabric)) => Pipe::Fabric,
+            Some(Ok(Route::Fabric)) if !card.is_some_and(|card| card.has_fabric_over_tcp()) => Pipe::Fabric,
             _ => Pipe::Tcp,
         };
         Place {

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::abi::*;
 use super::endpoint::Endpoint;
+use super::handshake::Terms;
 use super::memory::Span;
 use super::object::Object;
 use super::protocol::SHORT_BYTES;
@@ -43,7 +44,7 @@ pub struct DeviceFabric(Fabric);
 impl Fabric {
     /// `None` if the provider does not offer device memory.
     pub fn for_devices(&self, interface: DeviceInterface) -> Result<Option<DeviceFabric>> {
-        self.domain.for_devices(interface)?.map(|domain| Self::on(domain).map(DeviceFabric)).transpose()
+        self.domain.for_devices(interface)?.map(|domain| Self::on(domain, self.terms).map(DeviceFabric)).transpose()
     }
 }
 
@@ -59,7 +60,7 @@ impl DeviceFabric {
     pub unsafe fn register(&self, slots: DeviceSlots) -> Result<DeviceEnd> {
         let mut seat = self.0.take_seat()?;
         // SAFETY: passed on from the caller.
-        unsafe { seat.keep_bodies_in(slots) }.map(|()| DeviceEnd(seat))
+        unsafe { seat.keep_bodies_in(slots) }.map(|()| DeviceEnd(seat, self.0.terms))
     }
 
     /// Through the adapter, swaps a slot's worth with host memory: `host` goes to the first inbound slot, and what the
@@ -75,7 +76,7 @@ impl DeviceFabric {
         unsafe {
             let mut ends: [(Box<dyn Pipe>, _, _); 2] = [
                 (self.register(slots)?.open(Box::new(near))?, unused.as_mut_ptr(), false),
-                (Box::new(OpeningPipe::new(self.0.start(Box::new(far))?)), arrived.as_mut_ptr(), false),
+                (Box::new(OpeningPipe::new(self.0.start(Box::new(far), false)?)), arrived.as_mut_ptr(), false),
             ];
             ends.iter_mut().try_for_each(|(pipe, ..)| pipe.send(label, host.as_ptr()))?;
             loop {
@@ -96,14 +97,14 @@ impl DeviceFabric {
 }
 
 /// A pipe's end that lacks only its socket.
-pub struct DeviceEnd(Seat);
+pub struct DeviceEnd(Seat, Terms);
 
 impl DeviceEnd {
     /// The peer's end is any pipe through libfabric. At this end, the memory that sends and receives are given holds
     /// only short messages, and need be no longer. A long one is in its slot, where running kernels see it once it has
     /// been received. Only [`Pipe::send`] sends.
     pub fn open(self, socket: Socket) -> Result<Box<dyn Pipe>> {
-        Ok(Box::new(OpeningPipe::new(handshake::start(socket, self.0)?)))
+        Ok(Box::new(OpeningPipe::new(handshake::start(socket, self.0, self.1)?)))
     }
 }
 

@@ -11,9 +11,10 @@ use serde::{Deserialize, Serialize};
 use super::abi::*;
 use super::adapters::port_of;
 use super::device::DeviceInterface;
-use super::library::{Library, library, string};
+use super::library::{Library, library, shortage_hint, string};
 use super::object::{Info, Object};
 use super::protocol::GRANT_BYTES;
+use crate::opening::random;
 use crate::{Error, Result};
 
 const LEAST_MESSAGE_LIMIT: usize = 1 << 20;
@@ -25,6 +26,12 @@ pub struct FabricKind {
     provider: String,
     protocol: (u32, u32),
     address_format: u32,
+}
+
+impl FabricKind {
+    pub fn is_over_tcp(&self) -> bool {
+        is_over_tcp(&self.provider)
+    }
 }
 
 impl fmt::Display for FabricKind {
@@ -42,6 +49,10 @@ pub struct Limits {
     pub binds_registrations: bool,
     /// Whether a read names memory by its address, rather than its offset in a registration.
     pub reads_by_address: bool,
+    /// Whether the provider is one over TCP that can write to [rings](super::ring), and has no thread that would.
+    pub is_stream: bool,
+    /// The most that it copies at once, with no completion.
+    pub injected_bytes: usize,
 }
 
 pub struct Domain {
@@ -84,6 +95,14 @@ impl Offer {
             && !(binds_registrations && domain.mr_mode & FI_MR_LOCAL != 0)
             // Reliability in software over datagrams is slower than TCP.
             && !provider.ends_with("ofi_rxd");
+        let is_stream = is_over_tcp(&provider)
+            && info.caps & RING_CAPABILITIES == RING_CAPABILITIES
+            && info.caps & FI_HMEM == 0
+            && domain.mr_mode & (FI_MR_LOCAL | FI_MR_ENDPOINT) == 0
+            && domain.data_progress == FI_PROGRESS_MANUAL
+            && std::env::var_os("FI_OFI_RXM_DATA_AUTO_PROGRESS").is_none();
+        // SAFETY: as above.
+        let injected_bytes = unsafe { (*info.tx_attr).inject_size };
         is_usable.then(|| Self {
             info: std::ptr::from_ref(info).cast_mut(),
             // EFA names a domain after its device and its type of endpoint.
@@ -98,6 +117,8 @@ impl Offer {
                 posted_receives: receiving.size,
                 binds_registrations,
                 reads_by_address: domain.mr_mode & FI_MR_VIRT_ADDR != 0,
+                is_stream,
+                injected_bytes,
             },
         })
     }
@@ -105,6 +126,12 @@ impl Offer {
 
 /// Reads are for flushing device memory, through the endpoint's own address.
 const DEVICE_CAPABILITIES: u64 = FI_HMEM | FI_RMA | FI_READ | FI_REMOTE_READ | FI_LOCAL_COMM;
+
+const RING_CAPABILITIES: u64 = FI_RMA | FI_WRITE | FI_REMOTE_WRITE;
+
+fn is_over_tcp(provider: &str) -> bool {
+    matches!(provider.split(';').next(), Some("tcp" | "net"))
+}
 
 /// The best come first.
 fn offers(list: &Info) -> impl Iterator<Item = Offer> {
@@ -114,6 +141,7 @@ fn offers(list: &Info) -> impl Iterator<Item = Offer> {
 
 /// The list is empty if the provider has nothing.
 fn ask(library: &'static Library, provider: &str, is_for_devices: bool) -> Info {
+    let may_have_rings = is_over_tcp(provider) && !is_for_devices;
     let mut found = Info(null_mut(), library);
     // SAFETY: with no original, it allocates an empty description with all its parts.
     let hints = Info(unsafe { (library.dupinfo)(null()) }, library);
@@ -123,11 +151,16 @@ fn ask(library: &'static Library, provider: &str, is_for_devices: bool) -> Info 
             hints.caps = FI_TAGGED | FI_SEND | FI_RECV | FI_REMOTE_COMM;
             hints.mode = FI_CONTEXT | FI_CONTEXT2;
             (*hints.ep_attr).r#type = FI_EP_RDM;
-            (*hints.tx_attr).inject_size = GRANT_BYTES;
+            // A provider offers no more than it is asked for, or with zero all that it has.
+            (*hints.tx_attr).inject_size = if may_have_rings { 0 } else { GRANT_BYTES };
             let domain = &mut *hints.domain_attr;
             domain.threading = FI_THREAD_SAFE;
             domain.resource_mgmt = FI_RM_ENABLED;
             domain.mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+            if may_have_rings {
+                hints.caps |= RING_CAPABILITIES;
+                (domain.control_progress, domain.data_progress) = (FI_PROGRESS_MANUAL, FI_PROGRESS_MANUAL);
+            }
             if is_for_devices {
                 hints.caps |= DEVICE_CAPABILITIES;
                 domain.mr_mode |= FI_MR_HMEM;
@@ -164,7 +197,7 @@ impl Domain {
             }
         }
         Err(Error::Unavailable(if refused.is_empty() {
-            format!("libfabric finds no adapter for {}", providers.join(", "))
+            format!("libfabric finds no adapter for {}{}", providers.join(", "), shortage_hint())
         } else {
             format!("NCCL_IB_HCA allows none of {}", refused.join(", "))
         }))
@@ -198,7 +231,9 @@ impl Domain {
             let open_domain = (*(*fabric.raw()).ops).domain;
             let domain = Object::open("fi_domain", |domain| open_domain(fabric.raw(), info.0, domain, null_mut()))?;
             let Offer { adapter, kind, limits, .. } = offer;
-            Ok(Self { domain, fabric, info, kind, limits, adapter, interface, next_key: AtomicU64::new(1) })
+            // Over TCP, a key is all that keeps strangers out of registered memory.
+            let first_key = if kind.is_over_tcp() { u64::from_le_bytes(random()?) >> 1 } else { 1 };
+            Ok(Self { domain, fabric, info, kind, limits, adapter, interface, next_key: AtomicU64::new(first_key) })
         }
     }
 }

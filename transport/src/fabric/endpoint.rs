@@ -6,7 +6,7 @@ use std::ffi::{c_int, c_void};
 use std::mem::zeroed;
 use std::os::fd::BorrowedFd;
 use std::ptr::null_mut;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags};
@@ -15,10 +15,12 @@ use super::abi::*;
 use super::alarm::Alarm;
 use super::device::DeviceInterface;
 use super::domain::Domain;
+use super::landing::Chunk;
+use super::liaison::Herald;
 use super::library::{check, failure};
 use super::memory::Buffer;
 use super::object::Object;
-use super::protocol::{OPERATIONS, RECEIVES};
+use super::protocol::{OPERATIONS, Operation, RECEIVES};
 use crate::{Error, Result};
 
 const MOST_SEATS: usize = 256;
@@ -43,9 +45,15 @@ pub struct Occupant {
     pub region: Option<Object<fid_mr>>,
     /// The buffers of a dropped pipe, kept until the provider has done with them.
     pub left_behind: Option<Vec<Buffer>>,
+    pub herald: Weak<Herald>,
 }
 
 impl Occupant {
+    pub fn new() -> Self {
+        let statuses = [Status::Idle; OPERATIONS];
+        Self { statuses, alarm: None, region: None, left_behind: None, herald: Weak::new() }
+    }
+
     fn wake(&mut self) {
         if let Some(alarm) = self.alarm.take() {
             alarm.ring();
@@ -57,6 +65,10 @@ pub struct State {
     /// `None` once it has been closed.
     handle: Option<Object<fid_ep>>,
     pub seats: Vec<Option<Occupant>>,
+    /// They outlast their pipes, since nothing but the endpoint's end stops a peer's write.
+    pub rings: Vec<Buffer>,
+    /// Each with its seat.
+    pub awaited_chunks: Vec<(usize, Chunk)>,
     peers: HashMap<Vec<u8>, u64>,
     binds_registrations: bool,
 }
@@ -79,6 +91,16 @@ impl State {
         }
         self.handle = None;
         self.wake_all();
+    }
+
+    /// After the provider has had a turn.
+    fn file_landings(&mut self) {
+        // SAFETY: the state is locked.
+        for (seat, _) in self.awaited_chunks.extract_if(.., |(_, chunk)| unsafe { chunk.landed() }.is_some()) {
+            let occupant = self.seats[seat].as_mut().expect("a pipe that is dropped awaits nothing");
+            occupant.statuses[Operation::Landing.index()] = Status::Done(0);
+            occupant.wake();
+        }
     }
 
     fn wake_all(&mut self) {
@@ -147,6 +169,8 @@ impl Endpoint {
             let state = State {
                 handle: Some(handle),
                 seats: (0..seats).map(|_| None).collect(),
+                rings: Vec::new(),
+                awaited_chunks: Vec::new(),
                 peers: HashMap::new(),
                 binds_registrations: domain.limits.binds_registrations,
             };
@@ -188,6 +212,10 @@ impl Endpoint {
     /// Lets the provider work, and files every completion that it has.
     pub fn progress(&self, state: &mut State) -> Result<()> {
         state.handle()?;
+        self.read_completions(state).map(|()| state.file_landings())
+    }
+
+    fn read_completions(&self, state: &mut State) -> Result<()> {
         // SAFETY: the queue is open, zeros are valid entries, and each call has room for what it may write.
         unsafe {
             let (queue, calls) = (self.queue.raw(), &*(*self.queue.raw()).ops);
@@ -225,6 +253,16 @@ impl Endpoint {
         }
     }
 
+    /// For a thread that owns no pipe. An error is left for the owners to find.
+    pub fn tend(&self, announces: bool) {
+        let Some(mut state) = self.state.try_lock() else { return };
+        let _ = self.progress(&mut state);
+        let occupants = state.seats.iter().flatten().filter(|_| announces);
+        let heralds: Vec<_> = occupants.filter_map(|occupant| occupant.herald.upgrade()).collect();
+        drop(state);
+        heralds.iter().for_each(|herald| herald.announce());
+    }
+
     pub fn poll_file(&self) -> Option<PollFd<'_>> {
         // SAFETY: the file is the queue's, which lives as long as this.
         self.wait_file.map(|file| PollFd::from_borrowed_fd(unsafe { BorrowedFd::borrow_raw(file) }, PollFlags::IN))
@@ -235,6 +273,7 @@ impl Endpoint {
         let (fabric, mut queue) = (self.domain.fabric.raw(), self.queue.fid());
         // SAFETY: that is one queue, and it has a wait object.
         let is_armed = self.wait_file.is_none() || unsafe { ((*(*fabric).ops).trywait)(fabric, &mut queue, 1) } == 0;
+        state.file_landings();
         if !is_armed {
             // The attempt may have taken an event that other sleepers wait for.
             state.wake_all();

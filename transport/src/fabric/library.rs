@@ -5,6 +5,9 @@ use std::ffi::{CStr, c_char, c_int};
 use std::sync::OnceLock;
 use std::{io, mem, ptr};
 
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::io::Errno;
+
 use super::abi::*;
 use crate::{Error, Result};
 
@@ -74,11 +77,26 @@ pub unsafe fn string(text: *const c_char) -> String {
     if text.is_null() { String::new() } else { unsafe { CStr::from_ptr(text) }.to_string_lossy().into() }
 }
 
+/// Whether this process cannot open so many more files.
+pub fn lacks_descriptors(wanted: usize) -> bool {
+    let opened: rustix::io::Result<Vec<_>> = (0..wanted).map(|_| eventfd(0, EventfdFlags::CLOEXEC)).collect();
+    matches!(opened, Err(Errno::MFILE | Errno::NFILE))
+}
+
+/// Providers report that lack under many names, and by then have closed what they had opened.
+pub fn shortage_hint() -> &'static str {
+    if lacks_descriptors(16) {
+        " (this process has hardly a file descriptor left: is `ulimit -n` too low?)"
+    } else {
+        ""
+    }
+}
+
 /// The error for a positive error code.
 pub fn failure(what: &str, code: c_int) -> Error {
     // SAFETY: it returns a static string for any code.
     let reason = library().map(|library| unsafe { string((library.strerror)(code)) }).unwrap_or_default();
-    let hint = if code == libc::ENOMEM { " (is `ulimit -l` too low?)" } else { "" };
+    let hint = if code == libc::ENOMEM { " (is `ulimit -l` too low?)" } else { shortage_hint() };
     Error::Io(io::Error::other(format!("libfabric: {what}: {reason}{hint}")))
 }
 

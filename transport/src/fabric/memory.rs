@@ -63,13 +63,22 @@ pub struct Buffer {
 
 impl Buffer {
     pub fn new(domain: &Arc<Domain>, bytes: usize) -> Result<Self> {
+        // A flush reads into it.
+        Self::with_access(domain, bytes, FI_SEND | FI_RECV | if domain.interface.is_some() { FI_READ } else { 0 })
+    }
+
+    pub fn with_access(domain: &Arc<Domain>, bytes: usize, access: u64) -> Result<Self> {
         let memory = MmapRaw::from(MmapMut::map_anon(bytes)?);
         let start = memory.as_ptr() as usize;
-        // A flush reads into it.
-        let access = FI_SEND | FI_RECV | if domain.interface.is_some() { FI_READ } else { 0 };
         // SAFETY: the order of the fields unmaps the memory last.
         let registration = unsafe { Registration::new(domain, start..start + bytes, access) }?;
         Ok(Self { registration, memory })
+    }
+
+    /// By which a peer names it.
+    pub fn key(&self) -> u64 {
+        // SAFETY: the region is open.
+        self.registration.region.as_ref().map_or(0, |region| unsafe { (*region.raw()).key })
     }
 
     pub fn span(&self, offset: usize, bytes: usize) -> Option<Span> {

@@ -1,16 +1,18 @@
-//! Joins a sender and a receiver to the socket, which tells when the peer has gone.
+//! Joins the halves of a protocol to the socket, which tells when the peer has gone or the fabric has failed.
 
 use std::io;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::event::PollFd;
 
-use super::protocol::{Farewell, is_short};
-use super::receiver::Receiver;
+use super::halves::{Receiving, Sending};
+use super::liaison::{Counts, Liaison};
+use super::protocol::Operation::SendHead;
+use super::protocol::{head_bytes, is_short};
 use super::seat::Seat;
-use super::sender::Sender;
-use crate::lifeline::Lifeline;
-use crate::{Error, Label, Pipe, Result, Socket};
+use super::trial::Opener;
+use crate::{DEPTH, Error, Label, Pipe, Result};
 
 /// How long a peer's last messages may take to show after its socket has closed, if it was killed and if it has said
 /// that there are some.
@@ -19,17 +21,14 @@ const ANNOUNCED_GRACE: Duration = Duration::from_secs(5);
 /// How long an error of the provider is held back, since a peer that leaves causes all kinds.
 const DIAGNOSIS_TIME: Duration = Duration::from_millis(250);
 
-pub struct FabricPipe {
-    lifeline: Lifeline,
+pub struct FabricPipe<S: Sending, R: Receiving> {
+    liaison: Liaison,
     seat: Seat,
-    sender: Sender,
-    receiver: Receiver,
+    sender: S,
+    receiver: R,
     sending_fault: Option<Fault>,
     receiving_fault: Option<Fault>,
 }
-
-// SAFETY: the pointers are to memory that is lent to the pipe or its own, not a thread's.
-unsafe impl Send for FabricPipe {}
 
 /// The error that has ended one direction.
 struct Fault {
@@ -54,33 +53,73 @@ impl Fault {
     }
 }
 
-impl FabricPipe {
-    pub fn new(socket: Socket, seat: Seat, receiver: Receiver) -> Self {
-        let (lifeline, sender) = (Lifeline::new(socket), Sender::default());
-        Self { lifeline, seat, sender, receiver, sending_fault: None, receiving_fault: None }
+impl<S: Sending + 'static, R: Receiving + 'static> FabricPipe<S, R> {
+    /// The fabric may fail to deliver for twice the `limit`, so that a peer that is cut off is found to be that first.
+    pub fn opener(sender: S, receiver: R, limit: Option<Duration>) -> Opener {
+        Box::new(move |socket, seat| {
+            let liaison = Liaison::new(socket, limit.map(|limit| limit.saturating_mul(2)));
+            seat.endpoint.state.lock().occupant(seat.index).herald = Arc::downgrade(&liaison.herald);
+            Box::new(Self { liaison, seat, sender, receiver, sending_fault: None, receiving_fault: None })
+        })
+    }
+}
+
+impl<S: Sending, R: Receiving> FabricPipe<S, R> {
+    fn counts(&self) -> Counts {
+        Counts { received: self.receiver.received(), sent: self.sender.finished() }
     }
 
-    fn farewell(&self) -> Option<Farewell> {
-        Farewell::from_bytes(self.lifeline.heard())
+    fn farewell(&self) -> Option<Counts> {
+        self.liaison.heard.is_farewell.then_some(self.liaison.heard.counts)
     }
 
     fn advance_sender(&mut self) {
         if self.sending_fault.is_none() {
-            self.sending_fault = self.sender.advance(&mut self.seat).err().map(Fault::new);
+            self.sending_fault = self.sender.advance(&mut self.seat, &mut self.liaison).err().map(Fault::new);
+            self.liaison.count(self.counts());
+        }
+    }
+
+    /// # Safety
+    /// As for [`Pipe::receive`].
+    unsafe fn advance_receiver(&mut self, room: (*mut u8, usize), lasts: bool) -> Result<Option<Label>> {
+        if self.receiving_fault.is_some() {
+            return Ok(None);
+        }
+        // SAFETY: passed on from the caller.
+        match unsafe { self.receiver.advance(&mut self.seat, &self.liaison, room, lasts) } {
+            Ok(label) => Ok(label.inspect(|_| self.liaison.count(self.counts()))),
+            Err(error @ (Error::Io(_) | Error::Closed)) => {
+                self.receiving_fault = Some(Fault::new(error));
+                Ok(None)
+            }
+            Err(error) => Err(error),
         }
     }
 }
 
-impl Pipe for FabricPipe {
+impl<S: Sending, R: Receiving> Pipe for FabricPipe<S, R> {
     unsafe fn send(&mut self, label: Label, data: *const u8) -> Result<()> {
         // The slots of sends that a farewell has finished may still be the provider's.
         if self.farewell().is_some() {
             return Err(Error::Closed);
         }
-        // SAFETY: passed on from the caller.
-        unsafe { self.sender.start(&self.seat, label, data) };
+        assert!(self.sender.unfinished() < DEPTH, "too many sends are unfinished");
+        let number = self.sender.finished() + self.sender.unfinished() as u64;
+        let head = self.seat.slot(SendHead(number), head_bytes(label));
+        // SAFETY: the send that last used the slot has finished, and the caller vouches for the data.
+        unsafe {
+            head.start.cast::<[u8; Label::BYTES]>().write(label.to_bytes());
+            head.start.add(Label::BYTES).copy_from_nonoverlapping(data, head.bytes - Label::BYTES);
+            self.sender.start(head, label, data);
+        }
         self.advance_sender();
         Ok(())
+    }
+
+    unsafe fn send_lent(&mut self, label: Label, data: *const u8, spare: *mut u8) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        unsafe { if S::REGISTERS { self.send_now(label, data, spare) } else { self.send(label, data) } }
     }
 
     unsafe fn send_now(&mut self, label: Label, data: *const u8, spare: *mut u8) -> Result<()> {
@@ -98,7 +137,7 @@ impl Pipe for FabricPipe {
         if self.sender.unfinished() == 0 {
             return Ok(0);
         }
-        let closed_at = self.lifeline.check_if_due();
+        let closed_at = self.liaison.listen_if_due();
         self.seat.progress()?;
         self.advance_sender();
         let farewell = self.farewell();
@@ -109,31 +148,36 @@ impl Pipe for FabricPipe {
             (0, _) => Ok(0),
             (_, Some(time)) if farewell.is_some() || time.elapsed() > UNANNOUNCED_GRACE => Err(Error::Closed),
             (unfinished, Some(_)) => Ok(unfinished),
-            (unfinished, None) => self.sending_fault.as_ref().map_or(Ok(()), Fault::report).map(|()| unfinished),
+            (unfinished, None) => {
+                self.sending_fault.as_ref().map_or(Ok(()), Fault::report)?;
+                self.liaison.await_send(self.sender.finished()).map(|()| unfinished)
+            }
         }
     }
 
     unsafe fn receive(&mut self, into: *mut u8, capacity: usize, lasts: bool) -> Result<Option<Label>> {
         // Taken first, so that the provider has a last turn after the grace has run out.
-        let closed_for = self.lifeline.check_if_due().map(|time| time.elapsed());
-        self.seat.progress()?;
-        if self.receiving_fault.is_none() {
+        let closed_for = self.liaison.listen_if_due().map(|time| time.elapsed());
+        // The provider's turn costs a system call, and an earlier one may have brought the message.
+        for gives_turn in [false, true] {
+            gives_turn.then(|| self.seat.progress()).transpose()?;
             // SAFETY: passed on from the caller.
-            match unsafe { self.receiver.advance(&mut self.seat, into, capacity, lasts) } {
-                Ok(None) => {}
-                Err(error @ (Error::Io(_) | Error::Closed)) => self.receiving_fault = Some(Fault::new(error)),
-                outcome => return outcome,
+            if let Some(label) = unsafe { self.advance_receiver((into, capacity), lasts) }? {
+                return Ok(Some(label));
             }
         }
         let grace = match self.farewell() {
             None => UNANNOUNCED_GRACE,
-            Some(farewell) if farewell.sent > self.receiver.received => ANNOUNCED_GRACE,
+            Some(farewell) if farewell.sent > self.receiver.received() => ANNOUNCED_GRACE,
             Some(_) => Duration::ZERO,
         };
         match closed_for {
             Some(time) if time >= grace => Err(Error::Closed),
             Some(_) => Ok(None),
-            None => self.receiving_fault.as_ref().map_or(Ok(()), Fault::report).map(|()| None),
+            None => {
+                self.receiving_fault.as_ref().map_or(Ok(()), Fault::report)?;
+                self.liaison.await_message(self.receiver.received()).map(|()| None)
+            }
         }
     }
 
@@ -142,12 +186,16 @@ impl Pipe for FabricPipe {
         if !sending && !receiving {
             return true;
         }
+        let (has_news, closed_at) = self.liaison.listen();
+        // The receiving half may have heard the credit that the sending half waits for.
+        if has_news || sending && self.sender.can_go_on(&self.liaison) {
+            return false;
+        }
         // A closed socket is always readable, so the rest of a grace is passed in naps.
-        let is_closed = self.lifeline.check().is_some();
-        files.extend((!is_closed).then(|| self.lifeline.poll_file()));
-        let must_retry = is_closed
-            || sending && (self.sender.must_retry || self.sending_fault.is_some())
-            || receiving && (self.receiver.must_retry || self.receiving_fault.is_some());
+        files.extend(closed_at.is_none().then(|| self.liaison.poll_file()));
+        let must_retry = closed_at.is_some()
+            || sending && (self.sender.must_retry() || self.sending_fault.is_some())
+            || receiving && (self.receiver.must_retry() || self.receiving_fault.is_some());
         self.seat.prepare_to_sleep(
             self.sender.awaited().chain(receiving.then(|| self.receiver.awaited())),
             must_retry,
@@ -156,8 +204,8 @@ impl Pipe for FabricPipe {
     }
 }
 
-impl Drop for FabricPipe {
+impl<S: Sending, R: Receiving> Drop for FabricPipe<S, R> {
     fn drop(&mut self) {
-        self.lifeline.tell(&Farewell { received: self.receiver.received, sent: self.sender.finished }.to_bytes());
+        self.liaison.say_farewell(self.counts());
     }
 }

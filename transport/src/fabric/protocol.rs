@@ -15,7 +15,8 @@ pub const WINDOW: usize = 8;
 /// The low bits of a tag name a receive. The others are random, and name the pipe.
 pub const TAG_INDEX_MASK: u64 = 0xf;
 pub const RECEIVES: usize = WINDOW + 2;
-pub const OPERATIONS: usize = RECEIVES + 2 * DEPTH + 1;
+pub const WRITES: usize = 2 * DEPTH;
+pub const OPERATIONS: usize = RECEIVES + WRITES + 1;
 
 pub fn is_short(label: Label) -> bool {
     label.bytes as usize <= SHORT_BYTES
@@ -38,6 +39,10 @@ pub enum Operation {
     SendBody(u64),
     /// Reads back from the body that has just come into device memory.
     Flush,
+    /// In place of all those: a chunk on its way to the peer's ring, by its own number.
+    Write(u64),
+    /// Is never posted, and completes when the awaited chunk has come into the pipe's ring.
+    Landing,
 }
 
 impl Operation {
@@ -45,10 +50,11 @@ impl Operation {
     pub fn index(self) -> usize {
         match self {
             Self::ReceiveHead(number) => number as usize % WINDOW,
-            Self::ReceiveBody => WINDOW,
+            Self::ReceiveBody | Self::Landing => WINDOW,
             Self::ReceiveGrant => WINDOW + 1,
             Self::SendHead(number) | Self::SendLabel(number) => RECEIVES + number as usize % DEPTH,
             Self::SendBody(number) => RECEIVES + DEPTH + number as usize % DEPTH,
+            Self::Write(number) => RECEIVES + number as usize % WRITES,
             Self::Flush => OPERATIONS - 1,
         }
     }
@@ -61,6 +67,13 @@ pub struct Grant(pub u64);
 impl Grant {
     pub fn new(received: u64, awaits_body: bool) -> Self {
         Self(2 * received + u64::from(awaits_body))
+    }
+
+    /// # Safety
+    /// Its bytes must be readable there.
+    pub unsafe fn read(from: *const u8) -> Self {
+        // SAFETY: passed on from the caller.
+        Self(u64::from_le_bytes(unsafe { from.cast::<[u8; GRANT_BYTES]>().read() }))
     }
 
     pub fn received(self) -> u64 {
@@ -76,20 +89,11 @@ impl Grant {
     }
 }
 
-/// What a pipe says on its socket as it is dropped, since the fabric may lose its last acknowledgements.
-#[derive(Clone, Copy)]
-pub struct Farewell {
-    pub received: u64,
-    pub sent: u64,
-}
-
-impl Farewell {
-    pub fn to_bytes(self) -> [u8; 16] {
-        (u128::from(self.sent) << 64 | u128::from(self.received)).to_le_bytes()
-    }
-
-    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        let both = u128::from_le_bytes(bytes.try_into().ok()?);
-        Some(Self { received: both as u64, sent: (both >> 64) as u64 })
+impl Label {
+    /// # Safety
+    /// Its bytes must be readable there.
+    pub(super) unsafe fn read(from: *const u8) -> Self {
+        // SAFETY: passed on from the caller.
+        Self::from_bytes(unsafe { from.cast::<[u8; Self::BYTES]>().read() })
     }
 }

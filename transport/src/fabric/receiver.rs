@@ -1,5 +1,7 @@
 //! The receiving half of a pipe.
 
+use super::halves::Receiving;
+use super::liaison::Liaison;
 use super::memory::Span;
 use super::protocol::Operation::{self, Flush, ReceiveBody, ReceiveHead};
 use super::protocol::{Grant, HEAD_BYTES, WINDOW, head_bytes, is_short};
@@ -8,8 +10,7 @@ use crate::{Error, Label, Result};
 
 #[derive(Default)]
 pub struct Receiver {
-    /// How many messages have been handed over, which is the number of the next.
-    pub received: u64,
+    received: u64,
     /// The number of the first head that has no receive posted yet.
     posted: u64,
     granted: Grant,
@@ -20,7 +21,7 @@ pub struct Receiver {
     /// Set once that body is in device memory: whether its flush is posted.
     flush: Option<bool>,
     /// The provider has refused an operation for now.
-    pub must_retry: bool,
+    must_retry: bool,
 }
 
 // SAFETY: the pointers are to memory that is lent to the pipe or its own, not a thread's.
@@ -39,13 +40,60 @@ impl Receiver {
         Ok(())
     }
 
-    /// # Safety
-    /// As for `Pipe::receive`.
-    pub unsafe fn advance(
+    /// The completion goes to host memory, and may overtake the writes to the device. A read through the same adapter
+    /// cannot, so once that has ended a running kernel sees them.
+    fn take_device_body(&mut self, seat: &mut Seat, body: Span) -> Result<bool> {
+        if self.flush.is_none() && has_arrived(seat, body)? {
+            self.flush = Some(false);
+        }
+        if self.flush == Some(false) {
+            // SAFETY: it is not posted, and it is for this body.
+            let is_posted = unsafe { seat.post(Flush, body) }?;
+            (self.flush, self.must_retry) = (Some(is_posted), self.must_retry || !is_posted);
+        }
+        Ok(self.flush == Some(true) && seat.complete(Flush)?.is_some())
+    }
+
+    fn take_head(&mut self, seat: &mut Seat) -> Result<Option<Label>> {
+        let operation = ReceiveHead(self.received);
+        if self.label.is_none()
+            && let Some(bytes) = seat.complete(operation)?
+        {
+            // SAFETY: the provider has done with the slot.
+            let label = unsafe { Label::read(seat.slot(operation, Label::BYTES).start) };
+            if bytes != head_bytes(label) {
+                return Err(Error::invalid("a head that does not match its label"));
+            }
+            self.label = Some(label);
+        }
+        Ok(self.label)
+    }
+
+    /// Tells the sender how far this has come, if it waits for that or soon would.
+    fn grant(&mut self, seat: &mut Seat) -> Result<()> {
+        let grant = Grant::new(self.received, self.body.is_some());
+        let is_window_half_used = self.received >= self.granted.received() + WINDOW as u64 / 2;
+        if grant > self.granted && (self.body.is_some() || is_window_half_used) {
+            if seat.send_grant(grant)? {
+                self.granted = grant;
+            } else {
+                self.must_retry = true;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Receiving for Receiver {
+    fn received(&self) -> u64 {
+        self.received
+    }
+
+    unsafe fn advance(
         &mut self,
         seat: &mut Seat,
-        into: *mut u8,
-        capacity: usize,
+        _: &Liaison,
+        (into, capacity): (*mut u8, usize),
         lasts: bool,
     ) -> Result<Option<Label>> {
         self.must_retry = false;
@@ -90,50 +138,11 @@ impl Receiver {
         Ok(Some(label))
     }
 
-    /// The completion goes to host memory, and may overtake the writes to the device. A read through the same adapter
-    /// cannot, so once that has ended a running kernel sees them.
-    fn take_device_body(&mut self, seat: &mut Seat, body: Span) -> Result<bool> {
-        if self.flush.is_none() && has_arrived(seat, body)? {
-            self.flush = Some(false);
-        }
-        if self.flush == Some(false) {
-            // SAFETY: it is not posted, and it is for this body.
-            let is_posted = unsafe { seat.post(Flush, body) }?;
-            (self.flush, self.must_retry) = (Some(is_posted), self.must_retry || !is_posted);
-        }
-        Ok(self.flush == Some(true) && seat.complete(Flush)?.is_some())
+    fn must_retry(&self) -> bool {
+        self.must_retry
     }
 
-    fn take_head(&mut self, seat: &mut Seat) -> Result<Option<Label>> {
-        let operation = ReceiveHead(self.received);
-        if self.label.is_none()
-            && let Some(bytes) = seat.complete(operation)?
-        {
-            // SAFETY: the provider has done with the slot.
-            let label = Label::from_bytes(unsafe { seat.slot(operation, Label::BYTES).start.cast::<[u8; _]>().read() });
-            if bytes != head_bytes(label) {
-                return Err(Error::invalid("a head that does not match its label"));
-            }
-            self.label = Some(label);
-        }
-        Ok(self.label)
-    }
-
-    /// Tells the sender how far this has come, if it waits for that or soon would.
-    fn grant(&mut self, seat: &mut Seat) -> Result<()> {
-        let grant = Grant::new(self.received, self.body.is_some());
-        let is_window_half_used = self.received >= self.granted.received() + WINDOW as u64 / 2;
-        if grant > self.granted && (self.body.is_some() || is_window_half_used) {
-            if seat.send_grant(grant)? {
-                self.granted = grant;
-            } else {
-                self.must_retry = true;
-            }
-        }
-        Ok(())
-    }
-
-    pub fn awaited(&self) -> Operation {
+    fn awaited(&self) -> Operation {
         match (self.body, self.flush) {
             (None, _) => ReceiveHead(self.received),
             (_, None) => ReceiveBody,

@@ -25,7 +25,7 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 
 pub struct Seat {
     pub endpoint: Arc<Endpoint>,
-    index: usize,
+    pub index: usize,
     pub tag: u64,
     /// The peer's number in the endpoint, and its tag.
     pub peer: (u64, u64),
@@ -47,6 +47,10 @@ fn error(what: &str, code: c_int) -> Error {
     if is_disconnection { Error::Closed } else { failure(what, code) }
 }
 
+fn next_nap(idle_since: &mut Option<Instant>) -> Duration {
+    (idle_since.get_or_insert_with(Instant::now).elapsed() / 8).clamp(NAPS.0, NAPS.1)
+}
+
 impl Seat {
     /// `None` if the endpoint is full or closed.
     pub fn take(endpoint: &Arc<Endpoint>) -> Result<Option<Self>> {
@@ -56,8 +60,7 @@ impl Seat {
         let (Ok(_), Some(index)) = (state.handle(), state.seats.iter().position(Option::is_none)) else {
             return Ok(None);
         };
-        state.seats[index] =
-            Some(Occupant { statuses: [Status::Idle; OPERATIONS], alarm: None, region: None, left_behind: None });
+        state.seats[index] = Some(Occupant::new());
         Ok(Some(Self {
             endpoint: endpoint.clone(),
             index,
@@ -190,6 +193,60 @@ impl Seat {
         self.was_accepted(status)
     }
 
+    /// Writes up to three ranges to an address in the peer's memory that has that key. Several are the caller's in
+    /// part, and one is the seat's own. False if it must be tried again later.
+    ///
+    /// # Safety
+    /// As for [`post`](Self::post), but the memory need not be registered.
+    pub unsafe fn write(
+        &mut self,
+        operation: Operation,
+        ranges: &[(*const u8, usize)],
+        (addr, key): (u64, u64),
+        needs_receipt: bool,
+    ) -> Result<bool> {
+        let mut vectors = [libc::iovec { iov_base: std::ptr::null_mut(), iov_len: 0 }; 3];
+        for (vector, &(start, iov_len)) in vectors[..ranges.len()].iter_mut().zip(ranges) {
+            *vector = libc::iovec { iov_base: start.cast_mut().cast(), iov_len };
+        }
+        let mut descriptors = [std::ptr::null_mut(); 3];
+        let place = fi_rma_iov { addr, len: ranges.iter().map(|(_, bytes)| bytes).sum(), key };
+        let message = fi_msg_rma {
+            msg_iov: vectors.as_ptr(),
+            desc: descriptors.as_mut_ptr(),
+            iov_count: ranges.len(),
+            addr: self.peer.0,
+            rma_iov: &place,
+            rma_iov_count: 1,
+            context: self.endpoint.context(self.index, operation.index()),
+            data: 0,
+        };
+        let flags = FI_COMPLETION | if needs_receipt { FI_TRANSMIT_COMPLETE } else { 0 };
+        let mut state = self.endpoint.state.lock();
+        let handle = state.handle()?;
+        // SAFETY: the endpoint is open and needs no registration, and the caller vouches for the memory and the context.
+        let status = unsafe { ((*(*handle).rma).writemsg)(handle, &message, flags) };
+        if status == 0 {
+            state.occupant(self.index).statuses[operation.index()] = Status::Posted;
+            self.borrows[operation.index()] = ranges.len() > 1;
+        }
+        drop(state);
+        self.was_accepted(status)
+    }
+
+    /// As [`write`](Self::write), for a range that is short enough to need no completion.
+    ///
+    /// # Safety
+    /// It must be readable.
+    pub unsafe fn inject(&mut self, (start, bytes): (*const u8, usize), (address, key): (u64, u64)) -> Result<bool> {
+        let state = self.endpoint.state.lock();
+        let handle = state.handle()?;
+        // SAFETY: the endpoint is open, and the call is done with the bytes when it returns.
+        let status = unsafe { ((*(*handle).rma).inject)(handle, start, bytes, self.peer.0, address, key) };
+        drop(state);
+        self.was_accepted(status)
+    }
+
     fn peer_tag(&self, receive: Operation) -> u64 {
         self.peer.1 | receive.index() as u64
     }
@@ -238,11 +295,17 @@ impl Seat {
             return false;
         }
         let provider_file = self.endpoint.poll_file();
-        let nap = (self.idle_since.get_or_insert_with(Instant::now).elapsed() / 8).clamp(NAPS.0, NAPS.1);
+        let nap = next_nap(&mut self.idle_since);
         self.alarm.set(if must_retry || provider_file.is_none() { nap } else { LONGEST_SLEEP });
         occupant.alarm = Some(self.alarm.clone());
         files.extend(provider_file.into_iter().chain([self.alarm.poll_file()]));
         true
+    }
+
+    /// Adds what to poll for, to sleep for a short while whatever the provider does.
+    pub fn prepare_to_nap<'a>(&'a mut self, files: &mut Vec<PollFd<'a>>) {
+        self.alarm.set(next_nap(&mut self.idle_since));
+        files.push(self.alarm.poll_file());
     }
 
     fn has_borrowed(&self, state: &mut State) -> bool {
@@ -271,6 +334,7 @@ impl Drop for Seat {
                 state.close();
             }
         }
+        state.awaited_chunks.retain(|&(seat, _)| seat != self.index);
         state.occupant(self.index).region = None;
         self.sending_cache.clear();
         self.receiving_cache.clear();

@@ -2,10 +2,13 @@
 
 use std::collections::VecDeque;
 
+use super::halves::Sending;
+use super::liaison::Liaison;
+use super::memory::Span;
 use super::protocol::Operation::{self, ReceiveGrant, SendBody, SendHead, SendLabel};
 use super::protocol::{GRANT_BYTES, Grant, head_bytes, is_short};
 use super::seat::Seat;
-use crate::{DEPTH, Error, Label, Result};
+use crate::{Error, Label, Result};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Part {
@@ -21,38 +24,55 @@ struct Outgoing {
     body: Part,
 }
 
+// SAFETY: the data is lent to the pipe, not to a thread.
+unsafe impl Send for Outgoing {}
+
 #[derive(Default)]
 pub struct Sender {
-    /// How many sends have finished, which is the number of the first in `outgoing`.
-    pub finished: u64,
+    finished: u64,
     outgoing: VecDeque<Outgoing>,
     grant: Grant,
     awaits_grant: bool,
     /// The provider has refused an operation for now.
-    pub must_retry: bool,
+    must_retry: bool,
 }
 
 impl Sender {
-    pub fn unfinished(&self) -> usize {
+    fn take_grant(&mut self, seat: &mut Seat) -> Result<()> {
+        let slot = seat.slot(ReceiveGrant, GRANT_BYTES);
+        if let Some(bytes) = seat.complete(ReceiveGrant)? {
+            self.awaits_grant = false;
+            // SAFETY: the provider has done with the slot.
+            let grant = unsafe { Grant::read(slot.start) };
+            if bytes != GRANT_BYTES || grant > Grant::new(self.finished + self.outgoing.len() as u64, false) {
+                return Err(Error::invalid("a grant for messages that were never sent"));
+            }
+            self.grant = self.grant.max(grant);
+        }
+        // SAFETY: the slot is read only after the completion.
+        self.awaits_grant = self.awaits_grant || unsafe { seat.post(ReceiveGrant, slot) }?;
+        self.must_retry |= !self.awaits_grant;
+        Ok(())
+    }
+}
+
+impl Sending for Sender {
+    const REGISTERS: bool = true;
+
+    fn finished(&self) -> u64 {
+        self.finished
+    }
+
+    fn unfinished(&self) -> usize {
         self.outgoing.len()
     }
 
-    /// # Safety
-    /// As for `Pipe::send`, but it is done with a short message's data when it returns.
-    pub unsafe fn start(&mut self, seat: &Seat, label: Label, data: *const u8) {
-        assert!(self.outgoing.len() < DEPTH, "too many sends are unfinished");
-        let head = seat.slot(SendHead(self.finished + self.outgoing.len() as u64), head_bytes(label));
-        // SAFETY: the send that last used the slot has finished, and the caller vouches for the data.
-        unsafe {
-            head.start.cast::<[u8; Label::BYTES]>().write(label.to_bytes());
-            head.start.add(Label::BYTES).copy_from_nonoverlapping(data, head.bytes - Label::BYTES);
-        }
+    unsafe fn start(&mut self, _: Span, label: Label, data: *const u8) {
         let body = if is_short(label) { Part::Done } else { Part::Waiting };
         self.outgoing.push_back(Outgoing { label, data, head: Part::Waiting, body });
     }
 
-    /// Takes completions, and posts what the receiver allows.
-    pub fn advance(&mut self, seat: &mut Seat) -> Result<()> {
+    fn advance(&mut self, seat: &mut Seat, _: &mut Liaison) -> Result<()> {
         self.must_retry = false;
         self.take_grant(seat)?;
         for (number, message) in (self.finished..).zip(&mut self.outgoing) {
@@ -86,32 +106,18 @@ impl Sender {
         Ok(())
     }
 
-    fn take_grant(&mut self, seat: &mut Seat) -> Result<()> {
-        let slot = seat.slot(ReceiveGrant, GRANT_BYTES);
-        if let Some(bytes) = seat.complete(ReceiveGrant)? {
-            self.awaits_grant = false;
-            // SAFETY: the provider has done with the slot.
-            let grant = Grant(u64::from_le_bytes(unsafe { slot.start.cast::<[u8; GRANT_BYTES]>().read() }));
-            if bytes != GRANT_BYTES || grant > Grant::new(self.finished + self.outgoing.len() as u64, false) {
-                return Err(Error::invalid("a grant for messages that were never sent"));
-            }
-            self.grant = self.grant.max(grant);
-        }
-        // SAFETY: the slot is read only after the completion.
-        self.awaits_grant = self.awaits_grant || unsafe { seat.post(ReceiveGrant, slot) }?;
-        self.must_retry |= !self.awaits_grant;
-        Ok(())
-    }
-
-    /// Finishes the sends that a peer had received when it left. Their completions may never come.
-    pub fn finish_up_to(&mut self, seat: &mut Seat, received: u64) {
+    fn finish_up_to(&mut self, seat: &mut Seat, received: u64) {
         while self.finished < received && self.outgoing.pop_front().is_some() {
             seat.give_back(SendBody(self.finished));
             self.finished += 1;
         }
     }
 
-    pub fn awaited(&self) -> impl Iterator<Item = Operation> {
+    fn must_retry(&self) -> bool {
+        self.must_retry
+    }
+
+    fn awaited(&self) -> impl Iterator<Item = Operation> {
         let numbers = (self.finished..).take(self.outgoing.len());
         numbers.flat_map(|number| [SendHead(number), SendBody(number), ReceiveGrant])
     }

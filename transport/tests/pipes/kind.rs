@@ -12,7 +12,10 @@ pub enum Kind {
     /// Only as a [`pair`](Kind::pair).
     Striped,
     SharedMemory,
+    /// By the protocol that is made for RDMA.
     Fabric,
+    /// By writes to a ring, if the provider is one over TCP.
+    FabricRing,
 }
 
 pub fn sockets() -> (TcpStream, TcpStream) {
@@ -43,8 +46,13 @@ impl Kind {
         // The run over soft RoCE names another provider and adapter.
         let fabric = std::env::var("ANYCCL_TEST_FABRIC").unwrap_or("tcp lo".into());
         let (provider, adapter) = fabric.split_once(' ').unwrap();
-        let network = if self == Self::Fabric { format!("libfabric:{provider}") } else { "socket".into() };
-        Options { network: Some(network), adapters: Some(format!("={adapter}").parse().unwrap()), ..Options::default() }
+        let network = if self.is_fabric() { format!("libfabric:{provider}") } else { "socket".into() };
+        let adapters = Some(format!("={adapter}").parse().unwrap());
+        Options { network: Some(network), adapters, posts_receives: self == Self::Fabric, ..Options::default() }
+    }
+
+    pub fn is_fabric(self) -> bool {
+        matches!(self, Self::Fabric | Self::FabricRing)
     }
 
     pub fn transport(self) -> Transport {

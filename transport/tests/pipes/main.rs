@@ -47,4 +47,4 @@ macro_rules! suite {
     )*};
 }
 
-suite!(tcp: Tcp, striped: Striped, shared_memory: SharedMemory, fabric: Fabric);
+suite!(tcp: Tcp, striped: Striped, shared_memory: SharedMemory, fabric: Fabric, fabric_ring: FabricRing);

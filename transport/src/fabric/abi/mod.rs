@@ -45,9 +45,11 @@ constants! {
     FI_RMA: u64 = 1 << 2;
     FI_TAGGED: u64 = 1 << 3;
     FI_READ: u64 = 1 << 8;
+    FI_WRITE: u64 = 1 << 9;
     FI_RECV: u64 = 1 << 10;
     FI_SEND: u64 = 1 << 11;
     FI_REMOTE_READ: u64 = 1 << 12;
+    FI_REMOTE_WRITE: u64 = 1 << 13;
     FI_COMPLETION: u64 = 1 << 24;
     FI_TRANSMIT_COMPLETE: u64 = 1 << 27;
     FI_HMEM: u64 = 1 << 47;
@@ -68,6 +70,7 @@ constants! {
     FI_OPT_XPU_TRIGGER: c_int = 9;
     FI_EP_RDM: c_int = 3;
     FI_THREAD_SAFE: c_int = 1;
+    FI_PROGRESS_MANUAL: c_int = 2;
     FI_RM_ENABLED: c_int = 2;
     FI_CQ_FORMAT_MSG: c_int = 2;
     FI_WAIT_NONE: c_int = 0;
@@ -129,6 +132,11 @@ structures! {
         msg_iov: *const libc::iovec, desc: *mut Pointer, iov_count: usize, addr: u64, tag: u64, ignore: u64,
         context: Pointer, data: u64,
     }
+    Whole fi_rma_iov { addr: u64, len: usize, key: u64 }
+    Whole fi_msg_rma {
+        msg_iov: *const libc::iovec, desc: *mut Pointer, iov_count: usize, addr: u64, rma_iov: *const fi_rma_iov,
+        rma_iov_count: usize, context: Pointer, data: u64,
+    }
     Whole fi_context2 { internal: [Pointer; 8] }
 
     Whole fid { fclass: usize, context: Pointer, ops: *const fi_ops }
@@ -185,6 +193,9 @@ structures! {
     Start fi_ops_rma {
         size: usize,
         read: unsafe extern "C" fn(*mut fid_ep, *mut u8, usize, Pointer, u64, u64, u64, Pointer) -> isize,
+        readv: Pointer, readmsg: Pointer, write: Pointer, writev: Pointer,
+        writemsg: unsafe extern "C" fn(*mut fid_ep, *const fi_msg_rma, u64) -> isize,
+        inject: unsafe extern "C" fn(*mut fid_ep, *const u8, usize, u64, u64, u64) -> isize,
     }
     Start fi_ops_cm {
         size: usize, setname: Pointer,
