@@ -5,7 +5,7 @@
 //! |---|---|
 //! | 1 | How many calls have begun, on all tracks: the *order* of the last. |
 //! | [`WAITS`] | Each a wait: 16 bits each for track, peer, the call's number and a *pulse*, from the top down. |
-//! | 3 for each of the last [`DEPTH`] calls of each track | Order above number; number above 48 bits of bytes; number, with its top bit set, above [`kinds`]. |
+//! | 3 for each of the last [`DEPTH`] or more calls of each track | Order above number; number above 48 bits of bytes; number, with its top bit set, above [`kinds`]. |
 //! | 1 | The [`Horizon`], which the host writes. |
 //!
 //! A track numbers its calls in 31 bits. An entry counts only if its three words have one number, so they may arrive in
@@ -21,15 +21,19 @@ use serde::{Deserialize, Serialize};
 use crate::device::{Task, Track};
 use crate::{Collective, DataType, Op, Reduction};
 
-/// More than a FIFO holds, so a rank that only sends has not forgotten the call that its peer is in.
+/// More than a GPU's FIFO holds, so a rank that only sends has not forgotten the call that its peer is in.
 pub const DEPTH: usize = 16;
+/// Likewise for a CPU's, in a communicator of up to so many ranks. Beyond, the journal would take too long to read.
+const CPU_DEPTH: (usize, usize) = (128, 256);
 pub const WAITS: usize = 64;
 pub const ENTRY_WORDS: usize = 3;
 const ENTRIES_AT: usize = 1 + WAITS;
+/// Among the [`kinds`].
+const IS_EMPTY: u32 = 1 << 14;
 const NUMBER_MASK: u32 = u32::MAX >> 1;
 
 pub const fn words_for(ranks: usize) -> usize {
-    ENTRIES_AT + (1 + 2 * ranks) * DEPTH * ENTRY_WORDS + 1
+    entry_at(1 + 2 * ranks, 0, DEPTH) + 1
 }
 
 /// Calls that can begin even though the rank waits. Until they have, its waits prove no deadlock.
@@ -66,17 +70,19 @@ pub fn index_of(track: Track) -> usize {
 pub fn kinds(task: &Task) -> u32 {
     let (shape, has_factor) = (&task.shape, task.scaling == Reduction::Scale);
     let small = shape.collective as u32 | (shape.data_type as u32) << 4 | (shape.op as u32) << 10;
-    small | u32::from(has_factor) << 15 | (shape.root as u32) << 16
+    small | if task.bytes == 0 { IS_EMPTY } else { 0 } | u32::from(has_factor) << 15 | (shape.root as u32) << 16
 }
 
+/// The depth is a power of two.
 #[inline(always)]
-fn entry_at(track: usize, number: u32) -> usize {
-    ENTRIES_AT + (track * DEPTH + number as usize % DEPTH) * ENTRY_WORDS
+const fn entry_at(track: usize, number: u32, depth: usize) -> usize {
+    ENTRIES_AT + (track * depth + (number as usize & (depth - 1))) * ENTRY_WORDS
 }
 
 /// Writes a journal from the CPU.
 pub struct Recorder {
     words: Arc<[AtomicU64]>,
+    depth: usize,
     order: u32,
     /// By track: that of its next call.
     numbers: Box<[u32]>,
@@ -85,9 +91,10 @@ pub struct Recorder {
 impl Recorder {
     /// Each track counts from `first`.
     pub fn new(ranks: usize, first: u32) -> Self {
+        let depth = if ranks <= CPU_DEPTH.1 { CPU_DEPTH.0 } else { DEPTH };
         // SAFETY: zero is an atomic integer. Only the pages that are used take memory.
-        let words = unsafe { Arc::new_zeroed_slice(words_for(ranks)).assume_init() };
-        Self { words, order: 0, numbers: vec![first; 1 + 2 * ranks].into() }
+        let words = unsafe { Arc::new_zeroed_slice(entry_at(1 + 2 * ranks, 0, depth) + 1).assume_init() };
+        Self { words, depth, order: 0, numbers: vec![first; 1 + 2 * ranks].into() }
     }
 
     pub fn words(&self) -> Arc<[AtomicU64]> {
@@ -101,7 +108,7 @@ impl Recorder {
         let number = self.numbers[track] & NUMBER_MASK;
         (self.numbers[track], self.order) = (number + 1, self.order.wrapping_add(1));
         let (order, tag) = (u64::from(self.order), u64::from(number));
-        let entry = &self.words[entry_at(track, number)..][..ENTRY_WORDS];
+        let entry = &self.words[entry_at(track, number, self.depth)..][..ENTRY_WORDS];
         entry[0].store(order << 32 | tag, Relaxed);
         entry[1].store(tag << 48 | task.bytes as u64, Relaxed);
         entry[2].store((1 << 31 | tag) << 32 | u64::from(kinds(task)), Relaxed);
@@ -160,6 +167,15 @@ impl Entry {
         self.collective().is_some_and(Collective::needs_all)
     }
 
+    /// Whether all that `rank` can wait for in it, once `peer` has ended it, is for `peer` to take its data.
+    pub fn only_sends(self, rank: usize, peer: usize) -> bool {
+        match self.collective() {
+            Some(Collective::Broadcast | Collective::Scatter) => self.root() == rank,
+            Some(Collective::Reduce | Collective::Gather) => self.root() == peer,
+            _ => false,
+        }
+    }
+
     /// Whether a rank that has begun this call has begun the one of that number on the same track. Numbers wrap.
     pub fn has_reached(self, number: u32) -> bool {
         (self.number.wrapping_sub(number) << 1) as i32 >= 0
@@ -173,7 +189,7 @@ impl Entry {
     /// For a communicator of so many ranks.
     pub fn describe(self, ranks: usize) -> impl fmt::Display {
         fmt::from_fn(move |f| {
-            let (data_type, op) = (self.kinds as usize >> 4 & 0x3f, self.kinds as usize >> 10 & 0x1f);
+            let (data_type, op) = (self.kinds as usize >> 4 & 0x3f, self.kinds as usize >> 10 & 0xf);
             let (Some(collective), Some(data_type), Some(op)) =
                 (self.collective(), DataType::ALL.get(data_type), Op::ALL.get(op))
             else {
@@ -209,19 +225,28 @@ pub(crate) struct Wait {
 /// Reads one.
 #[derive(Clone, Copy)]
 pub(crate) struct Journal<'a> {
-    pub words: &'a [AtomicU64],
+    words: &'a [AtomicU64],
+    depth: usize,
     /// The number that each track began with.
-    pub first: u32,
+    first: u32,
 }
 
-impl Journal<'_> {
+impl<'a> Journal<'a> {
+    pub fn new(words: &'a [AtomicU64], ranks: usize, first: u32) -> Self {
+        Self { words, depth: (words.len() - ENTRIES_AT) / ((1 + 2 * ranks) * ENTRY_WORDS), first }
+    }
+
     pub fn order(self) -> u32 {
         self.words[0].load(Relaxed) as u32
     }
 
     /// In no order.
     pub fn calls(self, track: Track) -> impl Iterator<Item = Entry> {
-        self.entries(entry_at(index_of(track), 0)..entry_at(index_of(track) + 1, 0))
+        self.calls_at(index_of(track))
+    }
+
+    fn calls_at(self, track: usize) -> impl Iterator<Item = Entry> {
+        self.entries(entry_at(track, 0, self.depth)..entry_at(track + 1, 0, self.depth))
     }
 
     /// Likewise.
@@ -244,7 +269,7 @@ impl Journal<'_> {
                 kinds: kinds as u32,
             };
             // A word that has yet to be written would pass for the size of a call with number 0.
-            let has_size = size != 0 || entry.is_transfer() || entry.collective() == Some(Collective::Barrier);
+            let has_size = size != 0 || entry.kinds & IS_EMPTY != 0;
             (kinds >> 32 == u64::from(1 << 31 | number) && (size >> 48) as u16 == number as u16 && has_size)
                 .then_some(entry)
         })
@@ -265,7 +290,7 @@ impl Journal<'_> {
     /// so the number of a transfer's wait says nothing.
     pub fn wait(self, word: u64) -> Option<Wait> {
         let [track, peer, number, pulse] = [48, 32, 16, 0].map(|shift| (word >> shift) as u16);
-        let call = last_of(self.entries(entry_at(track.into(), 0)..entry_at(usize::from(track) + 1, 0)))?;
+        let call = last_of(self.calls_at(track.into()))?;
         (call.is_transfer() || call.number.wrapping_add(self.first) as u16 == number).then_some(Wait {
             call,
             peer: peer.into(),
@@ -279,7 +304,7 @@ pub(crate) fn last_of(calls: impl Iterator<Item = Entry>) -> Option<Entry> {
     calls.reduce(|last, call| if call.has_reached(last.number) { call } else { last })
 }
 
-const _: () = assert!(Collective::ALL.len() <= 16, "`kinds` has four bits for it");
+const _: () = assert!(Collective::ALL.len() <= 16 && Op::ALL.len() <= 16, "`kinds` has four bits for each");
 
 #[cfg(test)]
 mod tests {
@@ -288,10 +313,13 @@ mod tests {
     #[test]
     fn a_wait_proves_nothing_short_of_the_horizon() {
         let words: Vec<_> = (0..words_for(2)).map(|_| AtomicU64::new(0)).collect();
-        let journal = Journal { words: &words, first: 0 };
+        let journal = Journal::new(&words, 2, 0);
         let begin_send = |order: u64, number: u64| {
             let entry = [order << 32 | number, number << 48 | 4, (1 << 31 | number) << 32 | Collective::Send as u64];
-            words[entry_at(1, number as u32)..].iter().zip(entry).for_each(|(word, new)| word.store(new, Relaxed));
+            words[entry_at(1, number as u32, DEPTH)..]
+                .iter()
+                .zip(entry)
+                .for_each(|(word, new)| word.store(new, Relaxed));
             journal.is_at_horizon()
         };
         assert!(begin_send(1, 0));
@@ -312,7 +340,7 @@ mod tests {
                 for (at, new) in words_of(number, 8).into_iter().enumerate() {
                     words[ENTRIES_AT + at].store(if arrived >> at & 1 == 0 { old[at] } else { new }, Relaxed);
                 }
-                let last = Journal { words: &words, first: 0 }.last(Track::Collectives);
+                let last = Journal::new(&words, 1, 0).last(Track::Collectives);
                 let read = last.filter(|call| u64::from(call.number) == number).map(|call| (call.bytes, call.root()));
                 assert!(read == Some((8, 8)) || read.is_none() && arrived != 0b111, "{arrived:b}: {read:?}");
             }

@@ -1,7 +1,7 @@
 //! How an executor gets its channels, when it first needs them. None needs the peer's own thread.
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyccl_net::Mesh;
 use anyccl_transport::{Dial, Pipe, Transport};
@@ -24,6 +24,8 @@ pub struct Peers {
     pub(crate) inboxes: Arc<Mutex<Inboxes>>,
     /// With each rank's card. `None` in a communicator of one island.
     pub(crate) transport: Option<(Transport, Vec<anyccl_transport::Card>)>,
+    /// The first pipe that has failed: its peer, and why.
+    pub(crate) link_failure: OnceLock<(usize, String)>,
 }
 
 impl Peers {
@@ -76,19 +78,14 @@ impl Peers {
         let kind = match error {
             anyccl_transport::Error::Closed => FaultKind::PeerDeparted,
             anyccl_transport::Error::TooLong { .. } => FaultKind::Mismatch,
-            other => {
-                log::warn!("rank {rank}: the link to rank {peer} has failed: {other}");
-                FaultKind::Link
-            }
+            other => return self.link_has_failed(peer, other),
         };
         Fault { kind, rank, peer }
     }
 
     /// Tells all peers that this rank will do no more, so that none waits for it. May be repeated.
     pub fn withdraw(&self) {
-        if let Err(error) = self.mesh.withdraw() {
-            log::warn!("rank {}: could not tell its peers that it has stopped: {error}", self.team.rank);
-        }
+        self.mesh.withdraw();
     }
 
     pub(crate) fn ask(&self, peer: usize, request: &Request, file: Option<BorrowedFd<'_>>) -> Result<Export> {

@@ -11,7 +11,7 @@ use crate::agent::{Agent, Request};
 use crate::device::{Device, Executor, Placement};
 use crate::model::{self, Abilities, Model};
 use crate::network::Network;
-use crate::{Config, Error, Islands, MAX_RANKS, Member, Peers, Result, Seat, Team, UniqueId, machines};
+use crate::{Config, Error, Islands, MAX_RANKS, Member, Peers, Result, Seat, SharedMemory, Team, UniqueId, machines};
 
 /// Process ids alone repeat across containers, and a random number alone is inherited by a fork.
 fn process_identity() -> u128 {
@@ -34,7 +34,12 @@ impl Seat {
 
 pub fn meet(device: &impl Device, seat: Seat, config: &Config, give_up: &dyn Fn() -> bool) -> Result<Peers> {
     let Seat { id, rank, ranks } = seat;
-    let card = device.card();
+    let mut config = config.clone();
+    if ranks > 1 && !config.network.shm_disabled && SharedMemory::loses_writes() {
+        log::warn!("rank {rank}: what is written to shared memory is lost, so it is falling back on other links");
+        config.network.shm_disabled = true;
+    }
+    let (config, card) = (&config, device.card());
     let machine = machines::describe(&card, &config.network);
     let mesh = Mesh::join(id.0, rank, ranks, &config.network.control_options(), config.limits(), give_up);
     // A rank whose topology file is bad joins all the same, so that the others see it leave.
@@ -67,7 +72,14 @@ pub fn meet(device: &impl Device, seat: Seat, config: &Config, give_up: &dyn Fn(
     team.islands = machines::place(&team, machine, &mesh, give_up)?;
     machines::dump(&team);
     let transport = if team.islands.is_one() { None } else { Some(find_transports(&mesh, &team, give_up)?) };
-    Ok(Peers { profile: crate::profile::rank_log(&team), team, mesh, inboxes: Arc::default(), transport })
+    Ok(Peers {
+        profile: crate::profile::rank_log(&team),
+        team,
+        mesh,
+        inboxes: Arc::default(),
+        transport,
+        link_failure: Default::default(),
+    })
 }
 
 fn find_transports(
@@ -80,6 +92,7 @@ fn find_transports(
     let place = team.islands.place(team.rank).filter(|_| has_remote_peers);
     let port = place.and_then(|place| place.machine.port(place.port?));
     let options = team.config().network.transport_options(port.map(|port| port.name.clone()));
+    let options = anyccl_transport::Options { silence_limit: mesh.heartbeat_limit(), ..options };
     let transport = Transport::for_local_rank(&options, has_remote_peers, local_rank);
     let transport = transport.map_err(|error| error.to_string());
     let address = port.and_then(|port| mesh.address_on(port.interface.as_ref()?));

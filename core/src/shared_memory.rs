@@ -31,6 +31,19 @@ impl SharedMemory {
         memory.ok_or_else(|| Error::Connection("a peer's shared memory is missing or too small".into()))
     }
 
+    /// Whether what is written through one mapping fails to show in another, as in a sandbox that only pretends to
+    /// share them. Any other failure shows again, with a better message.
+    pub fn loses_writes() -> bool {
+        const KNOWN: u64 = 0x9e37_79b9_7f4a_7c15;
+        let Ok((first, export)) = Self::new(size_of_val(&KNOWN)) else { return false };
+        // SAFETY: both are aligned to a page and hold a word, and nothing else knows of them.
+        Self::import(&export, size_of_val(&KNOWN)).is_ok_and(|second| unsafe {
+            first.pointer().cast::<u64>().write_volatile(KNOWN);
+            std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
+            second.pointer().cast::<u64>().read_volatile() != KNOWN
+        })
+    }
+
     fn map(file: &OwnedFd) -> Result<Self> {
         let map = MmapOptions::new().map_raw(file).map_err(Error::system("map shared memory"))?;
         // Only a hint: most systems give shared memory no huge pages.

@@ -9,6 +9,7 @@ mod fuzz;
 mod id;
 mod interfaces;
 pub mod launcher;
+mod liveness;
 mod mesh;
 mod parking;
 mod patience;
@@ -27,6 +28,7 @@ pub use error::{Error, Result};
 pub use id::UniqueId;
 pub use mesh::{Limits, Mesh};
 pub use parking::Socket;
+pub use private::between_forks;
 pub use roster::Roster;
 pub use selection::Selection;
 

@@ -4,31 +4,20 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
-use rustix::net::sockopt;
 
 use crate::call::wire::{Wire, encode};
 use crate::private::PrivateSocket;
 
 /// A TCP connection to a peer, in non-blocking mode and with `TCP_NODELAY`. A forked child does not keep it.
-pub struct Socket(PrivateSocket);
+pub struct Socket(Arc<PrivateSocket>);
 
 impl Socket {
     pub(crate) fn new(wire: Wire) -> Self {
-        Self(wire.into_socket())
-    }
-
-    /// Heartbeats take other connections, so they miss a loss of this one alone. The peer's kernel answers these probes,
-    /// however late the peer is, and they give up only after heartbeats would have.
-    pub(crate) fn probe_after(&self, silence: Duration) -> rustix::io::Result<()> {
-        const PROBES: u32 = 4;
-        let in_range = |time: Duration| time.clamp(Duration::from_secs(1), Duration::from_secs(32_767));
-        sockopt::set_tcp_keepidle(self, in_range(silence))?;
-        sockopt::set_tcp_keepintvl(self, in_range(silence / PROBES))?;
-        sockopt::set_tcp_keepcnt(self, PROBES)?;
-        sockopt::set_socket_keepalive(self, true)
+        Self(Arc::new(wire.into_socket()))
     }
 }
 
@@ -53,6 +42,8 @@ struct Bay {
     is_claimed: bool,
     was_parked: bool,
     parked: Option<Socket>,
+    /// The one that this end uses.
+    taken: Weak<PrivateSocket>,
 }
 
 #[derive(Default)]
@@ -83,6 +74,15 @@ impl Parking {
     /// After this end has failed to connect, the peer may try.
     pub fn renounce(&self, key: Key) {
         self.bays.lock().entry(key).or_default().is_claimed = false;
+    }
+
+    pub fn note_use(&self, key: Key, socket: &Socket) {
+        self.bays.lock().entry(key).or_default().taken = Arc::downgrade(&socket.0);
+    }
+
+    /// Each with its peer.
+    pub fn in_use(&self) -> Vec<(usize, Socket)> {
+        self.bays.lock().iter().filter_map(|(&(peer, _), bay)| Some((peer, Socket(bay.taken.upgrade()?)))).collect()
     }
 
     pub fn take(&self, key: Key, wait: Duration) -> Option<Socket> {

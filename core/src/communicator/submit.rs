@@ -60,11 +60,9 @@ impl<D: Device> Communicator<D> {
         self.status()?;
         let [input, output] = self.locate(call, footprint)?;
         let is_in_place = call.input == call.output;
-        if task.bytes == 0 || self.ranks == 1 {
-            let must_meet = collective.is_transfer() || (collective == Collective::Barrier && self.ranks > 1);
-            if !must_meet && (task.bytes == 0 || (is_in_place && call.factor.is_none())) {
-                return Ok(None);
-            }
+        // Among several ranks an empty call is made like any other, so that it shows if theirs is not empty.
+        if self.ranks == 1 && !collective.is_transfer() && (task.bytes == 0 || is_in_place && call.factor.is_none()) {
+            return Ok(None);
         }
         let scalar = match call.factor {
             Some(factor) => self.locate_factor(factor, call)?,

@@ -14,6 +14,12 @@ pub enum Cause {
         rank: usize,
         error: String,
     },
+    /// A pipe of that rank has failed.
+    Link {
+        rank: usize,
+        peer: usize,
+        error: String,
+    },
     Died(usize),
     Silent {
         rank: usize,
@@ -38,7 +44,7 @@ impl Cause {
             Self::Plain(word) => Fault::from_word(*word).is_some_and(|fault| {
                 !matches!(fault.kind, FaultKind::Aborted | FaultKind::PeerDeparted | FaultKind::Link)
             }),
-            Self::Failed { .. } | Self::Died(_) => false,
+            Self::Failed { .. } | Self::Link { .. } | Self::Died(_) => false,
             Self::Silent { .. } | Self::Mismatch { .. } | Self::Overdue(_) => true,
         }
     }
@@ -48,6 +54,9 @@ impl Cause {
         match self {
             Self::Plain(word) => Fault::from_word(word).map_or(Error::Aborted, |fault| fault.to_error(reader)),
             Self::Failed { rank, error } => Error::Connection(format!("rank {rank} failed: {error}")),
+            Self::Link { rank, peer, error } => {
+                Error::Connection(format!("the link from rank {rank} to rank {peer} has failed: {error}"))
+            }
             Self::Died(rank) => Error::PeerDied { rank },
             Self::Silent { rank, limit } => Error::PeerSilent { rank, limit },
             Self::Mismatch { ranks: [a, b], calls } => Error::Mismatch { rank: a.min(b), peer: a.max(b), calls },

@@ -9,19 +9,20 @@ use anyccl_net::{Departure, Observer};
 use parking_lot::{Condvar, Mutex};
 
 use super::cause::Cause;
+use super::household;
 use super::ledger::{Ledger, Sighting};
 use super::pulse::Pulse;
-use super::standing::{Bulletin, Standing, Testimony, encode};
+use super::standing::{Bulletin, Place, Question, Standing, Testimony, encode};
 use crate::Team;
 use crate::device::{Control, Track};
-use crate::journal::{Entry, Journal};
+use crate::journal::{Entry, Journal, WAITS, Wait, last_of};
 
 /// A process that ends with `_exit` cannot be told from one that is killed, and its peers may still be in its last call.
 const GRACE_AFTER_DEATH: Duration = Duration::from_millis(400);
 /// More are turned away until these have had their answer.
 const MOST_VISITORS: usize = 16;
-/// That a rank tells others of. The rest come up when these have ended.
-const MOST_WAITS: usize = 8;
+/// The rest come up when these have ended.
+const MOST_WAITS_POSTED: usize = 8;
 
 #[derive(Clone, Default)]
 pub struct Peer {
@@ -128,7 +129,11 @@ impl Desk {
     }
 
     pub fn journal(&self) -> Journal<'_> {
-        Journal { words: self.control.journal(), first: self.first_count }
+        Journal::new(self.control.journal(), self.ranks, self.first_count)
+    }
+
+    pub fn place(&self) -> Place {
+        Place { communicator: self.name, rank: self.rank, ranks: self.ranks }
     }
 
     pub fn update<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
@@ -146,25 +151,37 @@ impl Desk {
         calls
     }
 
+    pub fn waits(&self, state: &State) -> Vec<Wait> {
+        if self.control.fault().is_some() { Vec::new() } else { state.pulse.waits(self.journal()) }
+    }
+
     fn standing(&self, state: &State, last: Option<Entry>) -> Standing {
         // Before the calls are read, which must include all that it covers.
         let is_at_horizon = self.journal().is_at_horizon();
-        let mut waits = if self.control.fault().is_some() { Vec::new() } else { state.pulse.waits(self.journal()) };
-        let is_conclusive = is_at_horizon && waits.len() <= MOST_WAITS;
-        waits.truncate(MOST_WAITS);
+        let waits = self.waits(state);
+        // Some may have found no room in the journal.
+        let is_conclusive = is_at_horizon && state.pulse.live_slots(self.journal().wait_words()).count() < WAITS;
         Standing { last, last_collective: self.journal().last(Track::Collectives), waits, is_conclusive }
     }
 
     pub fn bulletin(&self, state: &State) -> Bulletin {
-        let (standing, cause) = (self.standing(state, self.last_calls().first().copied()), state.verdict.clone());
+        let (mut standing, cause) = (self.standing(state, self.last_calls().first().copied()), state.verdict.clone());
+        standing.waits.truncate(MOST_WAITS_POSTED);
         Bulletin { survey: state.survey.0, standing, is_final: cause.is_some(), cause }
     }
 
-    pub fn testimony(&self, peer: usize) -> Testimony {
-        let tracks = [Track::Collectives, Track::Send(peer), Track::Recv(peer)];
+    pub fn testimony(&self, question: Question) -> Testimony {
+        let (Question::Waits(peer) | Question::History(peer)) = question;
         // The waits first: that the rank has not begun a call counts only if it is so after it was seen waiting.
         let standing = self.standing(&self.state.lock(), None);
-        Testimony { standing, calls: tracks.into_iter().flat_map(|track| self.journal().calls(track)).collect() }
+        let may_be_held = standing.waits.is_empty() && self.control.fault().is_none();
+        let held_by = if may_be_held { household::waits_that_hold(self.place()) } else { Vec::new() };
+        let tracks = [Track::Collectives, Track::Send(peer), Track::Recv(peer)].map(|it| self.journal().calls(it));
+        let calls = match question {
+            Question::Waits(_) => tracks.into_iter().filter_map(last_of).collect(),
+            Question::History(_) => tracks.into_iter().flatten().collect(),
+        };
+        Testimony { standing, held_by, calls }
     }
 }
 
@@ -188,8 +205,8 @@ impl Observer for Desk {
     }
 
     fn answer(&self, _: usize, question: &[u8]) -> Vec<u8> {
-        let peer = postcard::from_bytes(question).ok().filter(|&peer: &usize| peer < self.ranks);
-        peer.map_or(Vec::new(), |peer| encode(&self.testimony(peer)))
+        let is_valid = |&(Question::Waits(peer) | Question::History(peer)): &Question| peer < self.ranks;
+        postcard::from_bytes(question).ok().filter(is_valid).map_or(Vec::new(), |it| encode(&self.testimony(it)))
     }
 
     fn visit(&self, visitor: Visitor) {

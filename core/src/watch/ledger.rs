@@ -28,6 +28,12 @@ impl Ledger {
         earliest_mismatch(conflicts, ranks)
     }
 
+    /// A rank that is so far ahead of this collective that its own may have passed unseen.
+    pub fn leader_over(&self, call: Entry) -> Option<usize> {
+        let is_beyond = |(_, theirs): &&Sighting| theirs.has_reached(call.number.wrapping_add(DEPTH as u32));
+        self.sightings.iter().flatten().find(is_beyond).map(|&(rank, _)| rank)
+    }
+
     pub fn take_news(&mut self) -> Option<Vec<Sighting>> {
         std::mem::take(&mut self.has_news).then(|| self.sightings.iter().flatten().copied().collect())
     }

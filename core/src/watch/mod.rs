@@ -6,16 +6,20 @@
 //! | It | To find |
 //! |---|---|
 //! | Whispers the last collectives to its few neighbours | Ranks that disagree, even if all wait or all only send |
-//! | Questions the peer of a transfer that waits, and whom that waits for | Ranks that wait for each other |
+//! | Questions the peer of a call that waits, and whom that waits for | Ranks that wait for each other |
+//! | Looks after its rank's pipes | Connections that are lost while their ranks are well |
 //! | Posts a bulletin to all, when it stops or any rank calls a *survey* | The first cause; who is late; the report |
 
 mod cause;
+mod circle;
 mod desk;
+mod household;
 mod inquiry;
 mod ledger;
 mod pulse;
 mod report;
 mod standing;
+mod suspicion;
 mod verdict;
 mod watcher;
 
@@ -39,6 +43,9 @@ impl Watch {
     pub fn start(peers: Arc<Peers>, control: Arc<dyn Control>) -> Result<Self> {
         let desk = Arc::new(Desk::new(&peers.team, control));
         peers.mesh.observe(desk.clone());
+        if peers.team.members[peers.team.rank].card.architecture.is_none() {
+            household::move_in(&desk, &peers);
+        }
         let watcher = Watcher::new(desk.clone(), peers.clone());
         let thread = thread::Builder::new().name("anyccl-watch".into()).spawn(move || watcher.run());
         Ok(Self { desk, peers, thread: Some(thread.map_err(Error::system("start the watching thread"))?) })
@@ -81,6 +88,15 @@ impl Watch {
 }
 
 impl Peers {
+    /// The first that is noted explains the rank's fault.
+    #[cold]
+    pub(crate) fn link_has_failed(&self, peer: usize, error: &dyn std::fmt::Display) -> Fault {
+        let rank = self.team.rank;
+        log::warn!("rank {rank}: the link to rank {peer} has failed: {error}");
+        self.link_failure.get_or_init(|| (peer, error.to_string()));
+        Fault { kind: FaultKind::Link, rank, peer }
+    }
+
     /// Has a process that exits call `hook` first, for as long as the result is kept.
     pub fn before_exit(&self, hook: impl Fn() + Send + Sync + 'static) -> Arc<dyn Fn() + Send + Sync> {
         self.mesh.before_exit(Arc::new(hook))

@@ -28,7 +28,8 @@ impl Pulse {
 
     /// Returns whether a call has begun since the last look.
     pub fn look(&mut self, journal: Journal<'_>) -> bool {
-        let (was_waiting, now, words) = (self.fresh_slots().next().is_some(), Instant::now(), journal.wait_words());
+        let (was_waiting, now, words) =
+            ((0..WAITS).any(|slot| self.is_fresh(slot)), Instant::now(), journal.wait_words());
         let has_begun = std::mem::replace(&mut self.order, journal.order()) != self.order;
         let gap = now - std::mem::replace(&mut self.looked, now);
         if has_begun || words != self.words {
@@ -40,7 +41,7 @@ impl Pulse {
         self.words = words;
         if has_begun {
             self.waited = Duration::ZERO;
-        } else if was_waiting && self.fresh_slots().next().is_some() {
+        } else if was_waiting && self.live_slots(words).next().is_some() {
             self.waited += gap.min(LONGEST_GAP);
         }
         has_begun
@@ -51,14 +52,19 @@ impl Pulse {
         self.activity[0] == Some(self.looked)
     }
 
-    fn fresh_slots(&self) -> impl Iterator<Item = usize> {
-        (0..WAITS).filter(|&slot| self.changed[slot].is_some_and(|time| self.looked - time < FRESH_FOR))
+    fn is_fresh(&self, slot: usize) -> bool {
+        self.changed[slot].is_some_and(|time| self.looked - time < FRESH_FOR)
+    }
+
+    /// Those of `words` that hold a wait, be it one that has begun since the last look.
+    pub fn live_slots(&self, words: [u64; WAITS]) -> impl Iterator<Item = usize> {
+        (0..WAITS).filter(move |&slot| self.is_fresh(slot) || words[slot] != self.words[slot])
     }
 
     /// With their pulses as they are now.
     pub fn waits(&self, journal: Journal<'_>) -> Vec<Wait> {
         let words = journal.wait_words();
-        let mut waits: Vec<_> = self.fresh_slots().filter_map(|slot| journal.wait(words[slot])).collect();
+        let mut waits: Vec<_> = self.live_slots(words).filter_map(|slot| journal.wait(words[slot])).collect();
         // Several blocks of a kernel wait for the same.
         waits.sort_by_key(|wait| (wait.call.track(), wait.peer));
         waits.dedup_by_key(|wait| (wait.call.track(), wait.peer));

@@ -5,12 +5,20 @@ use serde::{Deserialize, Serialize};
 use super::cause::Cause;
 use crate::journal::{Entry, Wait};
 
+/// A rank, among those of all communicators.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Place {
+    pub communicator: u128,
+    pub rank: usize,
+    pub ranks: usize,
+}
+
 /// Where a rank is.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Standing {
     pub last: Option<Entry>,
     pub last_collective: Option<Entry>,
-    /// The first few.
+    /// In a bulletin, only the first few.
     pub waits: Vec<Wait>,
     /// Whether those are all, and no other call can begin until they have ended.
     pub is_conclusive: bool,
@@ -38,10 +46,21 @@ pub struct Bulletin {
     pub is_final: bool,
 }
 
-/// To one rank, which has asked about this rank's dealings with some peer.
+/// About a rank's dealings with this peer.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Question {
+    /// Answered with the last call of each track.
+    Waits(usize),
+    /// Answered with all that it remembers.
+    History(usize),
+}
+
+/// The answer.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Testimony {
     pub standing: Standing,
+    /// If it has no waits: those in other communicators that must end before it can begin a call.
+    pub held_by: Vec<(Place, Wait)>,
     /// The last collectives, and the last transfers to and from that peer.
     pub calls: Vec<Entry>,
 }

@@ -21,7 +21,7 @@ impl State {
             _ if self.alarm.is_some() => return self.alarm.clone(),
             FaultKind::Mismatch => return None,
             FaultKind::PeerDeparted if fault.peer == reader => return Some(Cause::left(reader)),
-            FaultKind::Aborted if fault.rank != reader => fault.rank,
+            FaultKind::Aborted | FaultKind::Link if fault.rank != reader => fault.rank,
             FaultKind::PeerDeparted | FaultKind::Link => fault.peer,
             _ => return Some(Cause::Plain(fault.to_word())),
         };
@@ -60,7 +60,8 @@ impl Desk {
         if let Some(verdict) = self.state.lock().verdict.clone() {
             return verdict;
         }
-        let deadline = Instant::now() + if fault.kind == FaultKind::Link { NEWS_LIMIT_FOR_LINKS } else { NEWS_LIMIT };
+        let is_own_link = (fault.kind, fault.rank) == (FaultKind::Link, self.rank);
+        let deadline = Instant::now() + if is_own_link { NEWS_LIMIT_FOR_LINKS } else { NEWS_LIMIT };
         let is_known = |state: &State| state.verdict.is_some() || state.cause_of(fault, self.rank).is_some();
         if fault.kind == FaultKind::Mismatch && [fault.rank, fault.peer].contains(&self.rank) {
             let other = if fault.rank == self.rank { fault.peer } else { fault.rank };
@@ -71,6 +72,10 @@ impl Desk {
         // A peer that has neither gone nor failed by itself has only lost its end of a pipe.
         let has_lost_pipe = fault.kind == FaultKind::PeerDeparted && Instant::now() >= deadline;
         let unexplained = if has_lost_pipe { Fault { kind: FaultKind::Link, ..fault } } else { fault };
-        self.conclude(|state| state.cause_of(fault, self.rank).unwrap_or(Cause::Plain(unexplained.to_word())))
+        let own = match peers.link_failure.get().cloned().filter(|_| is_own_link) {
+            Some((peer, error)) => Cause::Link { rank: self.rank, peer, error },
+            None => Cause::Plain(unexplained.to_word()),
+        };
+        self.conclude(|state| state.cause_of(fault, self.rank).unwrap_or(own))
     }
 }

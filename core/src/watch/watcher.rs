@@ -7,8 +7,8 @@ use anyccl_net::status::Visitor;
 
 use super::cause::Cause;
 use super::desk::{Desk, Peer, State};
-use super::inquiry::{Circle, Finding, Inquiry};
 use super::standing::{Bulletin, encode};
+use super::suspicion::{Proof, Suspicion};
 use crate::device::Track;
 use crate::journal::Wait;
 use crate::{Fault, FaultKind, Peers};
@@ -18,13 +18,8 @@ const TICK: Duration = Duration::from_millis(100);
 const IDLE_TICK: Duration = Duration::from_millis(200);
 const IDLE_AFTER: Duration = Duration::from_secs(1);
 const WHISPER_INTERVAL: Duration = Duration::from_millis(200);
-/// Longer in a large communicator, where all ranks may be asking one.
-const INQUIRY_INTERVAL: Duration = Duration::from_millis(180);
-const INQUIRY_INTERVAL_PER_RANK: Duration = Duration::from_millis(1);
-/// A rank that is frozen holds up the other duties for this long.
-const INQUIRY_LIMIT: Duration = Duration::from_millis(300);
-/// How long a circle must last. It leaves time for what is on its way through the network.
-const CIRCLE_AGE: Duration = Duration::from_millis(180);
+/// The tick that follows an idle one at whose end the rank was waiting.
+const ALERT_TICK: Duration = Duration::from_millis(30);
 /// A survey this recent serves again, so ranks that want one at about the same time share it.
 const SURVEY_AGE: Duration = Duration::from_millis(100);
 const SURVEY_LIMIT: Duration = Duration::from_secs(1);
@@ -51,8 +46,10 @@ pub struct Watcher {
     has_warned: bool,
     is_overdue: bool,
     next_whisper: Instant,
-    next_inquiry: Instant,
-    suspicion: Option<Circle>,
+    /// Whether the last look has found a wait, after an idle tick.
+    is_alert: bool,
+    suspicion: Suspicion,
+    sockets_checked: Instant,
 }
 
 impl Watcher {
@@ -66,8 +63,9 @@ impl Watcher {
             has_warned: false,
             is_overdue: false,
             next_whisper: Instant::now(),
-            next_inquiry: Instant::now(),
-            suspicion: None,
+            is_alert: false,
+            suspicion: Suspicion::new(),
+            sockets_checked: Instant::now(),
         }
     }
 
@@ -75,6 +73,7 @@ impl Watcher {
         while self.rest() {
             if !self.has_stopped {
                 self.look();
+                self.tend_pipes();
                 self.notice_stop();
             }
             self.attend_surveys();
@@ -87,6 +86,9 @@ impl Watcher {
         let is_quiet = state.pulse.activity[0].is_none_or(|time| time.elapsed() > IDLE_AFTER);
         state.is_idle = is_quiet && self.pending.is_empty() && (self.has_stopped || !state.ledger.has_news);
         let tick = if state.is_idle { IDLE_TICK } else { TICK };
+        let alarms = [self.suspicion.alarm(), self.is_alert.then(|| Instant::now() + ALERT_TICK)];
+        let alarms = alarms.into_iter().flatten().filter(|_| !self.has_stopped);
+        let tick = alarms.map(|alarm| alarm.saturating_duration_since(Instant::now())).fold(tick, Duration::min);
         self.desk.changed.wait_while_for(&mut state, |state| !state.has_mail, tick);
         state.has_mail = false;
         !state.is_closing
@@ -95,8 +97,10 @@ impl Watcher {
     fn look(&mut self) {
         let (desk, now) = (self.desk.clone(), Instant::now());
         let (journal, mut state) = (desk.journal(), desk.state.lock());
-        if state.pulse.look(journal) {
-            (self.has_warned, self.is_overdue, self.suspicion) = (false, false, None);
+        let has_begun = state.pulse.look(journal);
+        if has_begun {
+            (self.has_warned, self.is_overdue) = (false, false);
+            self.suspicion.clear();
         }
         let conflict = state.ledger.add(journal.calls(Track::Collectives).map(|call| (desk.rank, call)), desk.ranks);
         state.sound_alarm(conflict);
@@ -108,17 +112,36 @@ impl Watcher {
         }
         let (waits, waited) = (state.pulse.waits(journal), state.pulse.waited);
         let (alarm, missed) = (state.alarm.clone(), missed_rank(&state, &waits));
+        self.is_alert = state.is_idle && !waits.is_empty();
         drop(state);
 
         if let Some(cause) = alarm {
             self.stop_for(cause);
         } else if let Some(peer) = missed {
             self.stop_without(peer);
-        } else if let Some(&wait) = waits.first() {
-            self.mind_the_time(wait, waited);
-            if !waited.is_zero() && now >= self.next_inquiry && waits.iter().any(|wait| wait.call.is_transfer()) {
-                self.inquire();
+        } else if !has_begun {
+            waits.first().inspect(|&&wait| self.mind_the_time(wait, waited));
+            match self.suspicion.pursue(&desk, &self.peers, if waited.is_zero() { &[] } else { &waits }) {
+                Some(Proof::Disagreement(cause)) => self.stop_for(cause),
+                Some(Proof::Forsaken(peer)) => self.stop_without(peer),
+                None => {}
             }
+        }
+    }
+
+    fn tend_pipes(&mut self) {
+        let Some((transport, _)) = &self.peers.transport else { return };
+        transport.tend();
+        let Some(limit) = self.peers.mesh.heartbeat_limit().filter(|&limit| self.sockets_checked.elapsed() > limit / 8)
+        else {
+            return;
+        };
+        self.sockets_checked = Instant::now();
+        // As long as keepalive probes take.
+        let limit = limit.saturating_mul(2);
+        if let Some(peer) = self.peers.mesh.lost_socket(limit) {
+            let error = format_args!("its TCP connection has had no answer for {limit:?}");
+            self.desk.control.raise(self.peers.link_has_failed(peer, &error));
         }
     }
 
@@ -143,25 +166,6 @@ impl Watcher {
         }
         if let Some(limit) = limit.filter(|_| !std::mem::replace(&mut self.is_overdue, true)) {
             self.call_survey(Purpose::Timeout(wait, limit));
-        }
-    }
-
-    fn inquire(&mut self) {
-        let spacing = INQUIRY_INTERVAL_PER_RANK * self.desk.ranks as u32;
-        let finding = Inquiry::new(&self.desk, &self.peers, Instant::now() + INQUIRY_LIMIT + spacing).trace();
-        let (now, earlier) = (Instant::now(), self.suspicion.take());
-        self.next_inquiry = now + INQUIRY_INTERVAL.max(spacing);
-        match finding {
-            None => {}
-            Some(Finding::Forsaken(peer)) => self.stop_without(peer),
-            Some(Finding::Circle(circle)) => {
-                self.next_inquiry = now + CIRCLE_AGE;
-                match earlier.as_ref().and_then(|earlier| circle.confirms(earlier)) {
-                    Some(true) => self.stop_for(circle.into_cause(self.desk.ranks)),
-                    Some(false) => self.suspicion = earlier,
-                    None => self.suspicion = Some(circle),
-                }
-            }
         }
     }
 

@@ -18,7 +18,7 @@ fn everyone_hears_of_each_departure_while_the_ranks_dwindle() {
             for (rank, _, mesh) in staying.drain(..random.usize(1..=staying.len() / 2)) {
                 left.push(rank);
                 if random.u8(..4) == 0 {
-                    mesh.withdraw().unwrap();
+                    mesh.withdraw();
                     withdrawn.push(mesh);
                 }
             }
@@ -62,7 +62,10 @@ fn a_rank_that_has_withdrawn_still_asks_and_answers() {
     let departures: Vec<_> = meshes[..3].iter().map(serve_echo).collect();
     thread::scope(|scope| {
         let unanswered = scope.spawn(|| meshes[1].request(3, vec![], None));
-        eventually("the pending request ends", || meshes[1].withdraw().is_ok() && unanswered.is_finished());
+        eventually("the pending request ends", || {
+            meshes[1].withdraw();
+            unanswered.is_finished()
+        });
         assert!(matches!(unanswered.join().unwrap(), Err(Error::GivenUp)));
     });
     assert_eq!([hear(&departures[0], 1), hear(&departures[2], 1)], [[1], [1]]);

@@ -65,7 +65,7 @@ fn join_with_heartbeats(id: UniqueId, rank: usize, ranks: usize, host: usize) ->
 #[test]
 fn ranks_that_have_withdrawn_still_pass_on_the_news() {
     let mut meshes = connected(30, 3);
-    meshes.iter().for_each(|mesh| mesh.withdraw().unwrap());
+    meshes.iter().for_each(|mesh| mesh.withdraw());
     (0..=9).for_each(|version| meshes[7].post(vec![version]));
     let mut notebooks: Vec<_> = meshes.iter().map(observe).collect();
     all_read(&notebooks, 7, &[9]);

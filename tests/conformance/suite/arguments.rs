@@ -52,7 +52,7 @@ fn bad_buffers(platform: Platform) -> Result<()> {
     fails_with(submit(rank, 8, usize::MAX - 3, at), "overflow");
     fails_with(submit(rank, 8, at, at + 28), "overlap partly");
     fails_with(submit(rank, 8, at + 4, at), "overlap partly");
-    submit(rank, 0, 0, 0)?;
+    on_each(&ranks, |rank| Ok(submit(rank, 0, 0, 0)?))?;
     assert_all(&buffer, 5);
     assert_usable(&ranks)
 }

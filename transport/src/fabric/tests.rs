@@ -173,13 +173,10 @@ fn a_chunk_counts_only_with_its_own_seal() {
     // The first is of the next chunk, as after a loss.
     for (seal, expected) in [(ring.secret.wrapping_add(1), None), (ring.secret, Some(label))] {
         let chunk = [label.to_bytes(), [7; 8], seal.to_le_bytes()];
+        let range = [(chunk.as_ptr().cast(), size_of_val(&chunk))];
         // SAFETY: the chunk is left alone until the write has completed.
-        assert!(
-            unsafe {
-                rig.peer.write(Operation::Write(0), &[(chunk.as_ptr().cast(), 24)], (ring.address, ring.key), true)
-            }
-            .unwrap()
-        );
+        let is_posted = unsafe { rig.peer.write(Operation::Write(0), &range, (ring.address, ring.key), true) };
+        assert!(is_posted.unwrap());
         let mut found = None;
         until(|| {
             found = found.or(rig.receive().unwrap());

@@ -1,9 +1,10 @@
 //! Ranks that disagree. Rank 2 makes no call unless a case says so, and learns all the same.
 
-use std::time::Instant;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyccl::raw::{Call, Collective, Shape};
-use anyccl::{Buffer, Communicator, DataType, Element, Error, Op, Operation, Stream};
+use anyccl::{Buffer, Communicator, DataType, Element, Error, Group, Op, Operation, Stream};
 use anyhow::Result;
 
 use super::job::*;
@@ -11,6 +12,7 @@ use crate::platform::Platform;
 use crate::support::*;
 
 run_on!([cpu, gpus]: every_rank_sees_both_calls);
+run_on!([cpu]: a_rank_that_is_far_ahead_is_still_compared, a_circle_through_a_rank_with_many_waits);
 run_on!([gpus]: a_replay_shows_its_call);
 
 /// More than any FIFO and socket hold.
@@ -44,6 +46,11 @@ const CASES: &[&[(Part, &str)]] = &[
     &[(|it| reduce::<f32>(it, 2, Op::Sum), "2 x f32"), (|it| reduce::<i32>(it, 2, Op::Sum), "2 x i32")],
     &[(|it| reduce::<f32>(it, 2, Op::Sum), "f32, sum"), (|it| reduce::<f32>(it, 2, Op::Avg), "f32, avg")],
     &[(|it| it.run(Operation::barrier()), "(barrier)"), (|it| broadcast(it, 0), "(broadcast of 4 x u8, root 0)")],
+    // The second call of rank 0 must not take the place of its first.
+    &[
+        (|it| reduce::<u8>(it, 0, Op::Sum).and_then(|()| reduce::<u8>(it, 4, Op::Sum)), "#1 (all_reduce of 0 x u8"),
+        (|it| reduce::<u8>(it, 4, Op::Sum), "rank 1 made collective #1 (all_reduce of 4 x u8"),
+    ],
     // Both wait.
     &[(|it| broadcast(it, 1), "root 1), but"), (|it| broadcast(it, 0), "root 0)")],
     // Neither does.
@@ -67,6 +74,52 @@ const CASES: &[&[(Part, &str)]] = &[
         (|it| recv(it, 1, 0), "rank 2 is in recv #1 from rank 0"),
     ],
 ];
+
+/// Each rank takes itself for the root of so many broadcasts of so many bytes.
+fn keep_broadcasting(rank: &Communicator, calls: usize, bytes: usize) -> anyccl::Result<()> {
+    let mut buffer = Buffer::<u8>::zeroed(rank.device(), bytes)?;
+    (0..calls).try_for_each(|_| rank.run(Operation::broadcast_in_place(&mut buffer, rank.rank())))?;
+    Err(async_error(rank))
+}
+
+/// Rank 0 is far ahead, as far as its link lets it be, when rank 1 begins.
+fn a_rank_that_is_far_ahead_is_still_compared(platform: Platform) -> Result<()> {
+    on_every_route(platform, &[100, usize::MAX], |job, calls| {
+        let ranks = job.ranks::<2>()?;
+        on_each(&ranks, |rank| Ok((0..2).try_for_each(|root| broadcast(rank, root))?))?;
+        let part = |rank: &Communicator| match rank.rank() {
+            0 => keep_broadcasting(rank, calls, 8),
+            _ => {
+                thread::sleep(Duration::from_millis(300));
+                keep_broadcasting(rank, 1, MANY)
+            }
+        };
+        let ahead = if calls == 100 { "#3 (broadcast of 8 x" } else { "(broadcast of 8 x" };
+        for outcome in side_by_side(&ranks, part) {
+            assert_shows(outcome.unwrap_err(), [ahead, "#3 (broadcast of 33554432 x u8, root 1)"]);
+        }
+        Ok(())
+    })
+}
+
+/// Rank 0 receives from all others, of which only the last is in a call.
+fn a_circle_through_a_rank_with_many_waits(platform: Platform) -> Result<()> {
+    const RANKS: usize = 12;
+
+    let ranks = communicators(platform, RANKS, &loopback())?;
+    let part = |rank: &Communicator| match rank.rank() {
+        0 => {
+            let mut buffers = [(); RANKS - 1].map(|()| filled(rank, 0, 1).unwrap());
+            (1..).zip(&mut buffers).map(|(from, into)| (rank, Operation::recv(into, from))).collect::<Group>().run()
+        }
+        last if last == RANKS - 1 => recv(rank, 4, 0),
+        _ => Err(async_error(rank)),
+    };
+    for outcome in side_by_side(&ranks, part) {
+        assert_shows(outcome.unwrap_err(), ["rank 0 is in recv #1 from rank 11", "rank 11 is in recv #1 from rank 0"]);
+    }
+    Ok(())
+}
 
 fn assert_shows(error: Error, words: impl IntoIterator<Item = &'static str>) {
     let shows_all = words.into_iter().all(|words| error.to_string().contains(words));

@@ -1,6 +1,6 @@
 //! Machines that lack something. Either it works, or the error says what is lacking.
 
-use std::fs;
+use std::fs::{self, File};
 use std::process::Command;
 
 use anyccl::Communicator;
@@ -14,15 +14,12 @@ use crate::platform::Platform;
 use crate::support::*;
 
 run_on!([cpu, gpus]: few_descriptors, a_buffer_that_is_too_large, a_tiny_dev_shm, no_copies_between_processes);
+run_on!([cpu]: no_descriptor_for_libfabric_to_connect_with);
 run_on!([gpus]: little_device_memory);
 
 /// Raises the limit step by step, until two ranks can join and add up.
 fn few_descriptors(platform: Platform) -> Result<()> {
     on_every_route(platform, &[()], |job, ()| {
-        // A provider that lacks a descriptor to connect with is retried for ever: see docs/failures.md.
-        if job.uses_libfabric() {
-            return Ok(());
-        }
         let (plenty, mut config) = (getrlimit(Resource::Nofile), job.config.clone());
         config.network.shm_disabled = config.network.transport.is_some();
         config.p2p_disabled = config.network.shm_disabled;
@@ -41,6 +38,24 @@ fn few_descriptors(platform: Platform) -> Result<()> {
             };
             let names_it = ["Too many open files", "file descriptor"].iter().any(|it| error.contains(it));
             assert!(names_it, "at {limit}: {error}");
+        }
+        Ok(())
+    })
+}
+
+/// The ranks have joined, and ever more descriptors are left for their first call, until only the provider lacks one.
+fn no_descriptor_for_libfabric_to_connect_with(platform: Platform) -> Result<()> {
+    on_every_route(platform, &[()], |job, ()| {
+        setrlimit(Resource::Nofile, Rlimit { current: Some(256), ..getrlimit(Resource::Nofile) })?;
+        for left in (4..).take_while(|_| job.uses_libfabric()) {
+            let ranks = job.ranks::<2>()?;
+            let mut taken = std::iter::from_fn(|| File::open("/dev/null").ok()).collect_vec();
+            taken.truncate(taken.len() - left);
+            let error = assert_usable(&ranks).unwrap_err().to_string();
+            if error.contains("the link from rank") && error.contains("no file descriptor left for libfabric") {
+                break;
+            }
+            assert!(error.contains("Too many open files"), "with {left}: {error}");
         }
         Ok(())
     })

@@ -1,5 +1,6 @@
+mod calls;
+
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,27 +12,24 @@ use serde::de::DeserializeOwned;
 
 use crate::call::dial::Miss;
 use crate::call::listener::Listener;
-use crate::call::wire::{MAX_FRAME, decode, encode};
+use crate::call::wire::{MAX_FRAME, decode};
 use crate::control::link::{Link, Role};
-use crate::control::message::{Cause, Gathered, Opening, Reply};
+use crate::control::message::{Cause, Gathered};
 use crate::control::shared::{Event, Shared};
 use crate::control::table::{Row, Table};
 use crate::control::{Departure, Handler, Observer, Service};
 use crate::interfaces;
-use crate::parking::Key;
 use crate::patience::Patience;
 use crate::rendezvous::arrival::arrive;
 use crate::seat::Seat;
 use crate::site::Site;
-use crate::{Error, Options, Result, Roster, Socket, UniqueId, status};
+use crate::{Error, Options, Result, Roster, UniqueId, status};
 
 const MAX_RANKS: usize = 1 << 18;
 /// How long a rank that has run out of time waits to hear who is missing.
 const ROLL_CALL_LIMIT: Duration = Duration::from_secs(3);
 /// How long news of a departure may take.
 const NEWS_LIMIT: Duration = Duration::from_secs(1);
-/// How long to wait for the connection that a peer is making, before looking whether it still is.
-const REDIAL_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -222,14 +220,6 @@ impl Mesh {
         self.shared().tell(Event::Whisper(body));
     }
 
-    /// Asks `peer`'s observer. The answer is empty if there is none yet.
-    pub fn question(&self, peer: usize, body: &[u8], limit: Duration, give_up: &dyn Fn() -> bool) -> Result<Vec<u8>> {
-        let (seat, patience) = (&self.shared().seat, Patience::new(limit, give_up));
-        let line = seat.call(peer, &self.row(peer)?.contact, patience);
-        let answer = line.and_then(|mut line| line.ask(&encode(&Opening::Question(body)), None, patience));
-        answer.map_err(|miss| miss.into_error(seat.rank, peer))
-    }
-
     /// As far as this rank has heard. `rank` may be this one, which the others can have found silent.
     pub fn departure(&self, rank: usize) -> Option<Departure> {
         self.shared().mail.lock().departures.get(&rank).copied()
@@ -244,124 +234,11 @@ impl Mesh {
         self.shared().was_out_of_touch.load(Relaxed)
     }
 
-    /// Asks `peer`'s handler, and waits for its answer. Files pass only between local ranks.
-    pub fn request(
-        &self,
-        peer: usize,
-        body: Vec<u8>,
-        file: Option<BorrowedFd<'_>>,
-    ) -> Result<(Vec<u8>, Option<OwnedFd>)> {
-        self.request_unless(peer, body, file, &|| false)
-    }
-
-    /// As [`request`](Self::request), but asks now and then whether to give up.
-    pub fn request_unless(
-        &self,
-        peer: usize,
-        body: Vec<u8>,
-        file: Option<BorrowedFd<'_>>,
-        give_up: &dyn Fn() -> bool,
-    ) -> Result<(Vec<u8>, Option<OwnedFd>)> {
-        let contact = &self.row(peer)?.contact;
-        check_length(&body, MAX_FRAME / 2)?;
-        if file.is_some() && !self.is_local(peer) {
-            return Err(Error::Invalid(format!("a file cannot pass to rank {peer}, which is on another host")));
-        }
-        let is_in_vain = self.watch_call_to(peer);
-        let give_up = || is_in_vain() || give_up();
-        let patience = Patience::new(self.timeout, &give_up);
-        let explain = |miss| self.explain(peer, miss);
-        let mut line = self.shared().seat.call(peer, contact, patience).map_err(explain)?;
-        let reply = line.ask(&encode(&Opening::Request(&body)), file, patience).map_err(explain)?;
-        match decode::<Reply<'_>>(&reply)? {
-            Ok(answer) => Ok((answer.to_vec(), line.wire.take_file()?)),
-            Err(cause) => Err(Error::Failed { rank: peer, cause: cause.into() }),
-        }
-    }
-
-    /// As [`request`](Self::request), without a file. Reads `clock` just before the request leaves, once the line is
-    /// open, and again when the answer has come.
-    pub fn timed_request(
-        &self,
-        peer: usize,
-        body: &[u8],
-        limit: Duration,
-        give_up: &dyn Fn() -> bool,
-        clock: fn() -> u64,
-    ) -> Result<(Vec<u8>, [u64; 2])> {
-        let (seat, patience) = (&self.shared().seat, Patience::new(limit, give_up));
-        let explain = |miss: Miss| miss.into_error(seat.rank, peer);
-        let mut line = seat.call(peer, &self.row(peer)?.contact, patience).map_err(explain)?;
-        let (before, reply, after) = (clock(), line.ask(&encode(&Opening::Request(body)), None, patience), clock());
-        match decode::<Reply<'_>>(&reply.map_err(explain)?)? {
-            Ok(answer) => Ok((answer.to_vec(), [before, after])),
-            Err(cause) => Err(Error::Failed { rank: peer, cause: cause.into() }),
-        }
-    }
-
-    /// The one TCP connection with this `tag` between this rank and `peer`. Each end asks at most once, and neither
-    /// waits for the other to ask.
-    pub fn socket(&self, peer: usize, tag: u32) -> Result<Socket> {
-        let (parking, key) = (&self.shared().parking, (peer, tag));
-        self.row(peer)?;
-        if peer == self.shared().seat.rank || !parking.claim(key) {
-            return Err(Error::Invalid(format!("socket {tag} to rank {peer} is this rank's own, or is already taken")));
-        }
-        let socket = self.connect(key).or_else(|miss| {
-            // The peer may have connected, written and left meanwhile.
-            let error = self.explain(peer, miss);
-            parking.take(key, Duration::ZERO).ok_or(error).inspect_err(|_| parking.renounce(key))
-        })?;
-        self.heartbeat_limit().map(|limit| socket.probe_after(limit)).transpose().map_err(std::io::Error::from)?;
-        Ok(socket)
-    }
-
-    fn connect(&self, key @ (peer, tag): Key) -> Result<Socket, Miss> {
-        let is_in_vain = self.watch_call_to(peer);
-        let (patience, mut pause) = (Patience::new(self.timeout, &is_in_vain), Duration::ZERO);
-        loop {
-            if let Some(socket) = self.shared().parking.take(key, pause) {
-                return Ok(socket);
-            }
-            let mut line = self.shared().seat.call_over_tcp(peer, &self.row(peer)?.contact, patience)?;
-            if decode(&line.ask(&encode(&Opening::Socket { tag }), None, patience)?)? {
-                return Ok(Socket::new(line.wire));
-            }
-            pause = REDIAL_PAUSE;
-        }
-    }
-
-    /// Tells whether this rank has withdrawn since, or the peer is silent.
-    fn watch_call_to(&self, peer: usize) -> impl Fn() -> bool {
-        let before = self.withdrawals.load(Relaxed);
-        move || self.withdrawals.load(Relaxed) != before || matches!(self.departure(peer), Some(Departure::Silent(_)))
-    }
-
-    /// A refusal comes from a peer that has gone or from a firewall, and only the news tells which.
-    fn explain(&self, peer: usize, miss: Miss) -> Error {
-        if let Some(Departure::Silent(limit)) = self.departure(peer) {
-            return Error::Silent { rank: peer, limit };
-        }
-        let grace = match miss {
-            Miss::Refused(_) => NEWS_LIMIT,
-            Miss::Unreachable(_) => Duration::ZERO,
-            Miss::Gone | Miss::Failed(_) => return miss.into_error(self.shared().seat.rank, peer),
-        };
-        let mut mail = self.shared().mail.lock();
-        self.shared().delivered.wait_while_for(&mut mail, |mail| !mail.departures.contains_key(&peer), grace);
-        if mail.departures.contains_key(&peer) {
-            Error::Departed(peer)
-        } else {
-            miss.into_error(self.shared().seat.rank, peer)
-        }
-    }
-
     /// Tells the peers that this rank has left, and ends its pending calls. It goes on answering requests, and can
     /// make new ones.
-    pub fn withdraw(&self) -> Result<()> {
+    pub fn withdraw(&self) {
         self.withdrawals.fetch_add(1, Relaxed);
         self.shared().tell(Event::Withdraw);
-        Ok(())
     }
 
     pub fn roster(&self) -> Roster {
