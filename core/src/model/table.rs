@@ -135,7 +135,11 @@ impl Table {
     pub fn read(path: &Path) -> Result<Option<Self>> {
         let refuse = |cause: &dyn Display| Error::InvalidArgument(format!("tuning table {}: {cause}", path.display()));
         match crate::settings::read_text(path) {
-            Ok(text) => serde_json::from_str(&text).map(Some).map_err(|cause| refuse(&cause)),
+            Ok(mut text) => {
+                // It stops at a stray slash, and the parser then says where that is.
+                _ = json_strip_comments::strip(&mut text);
+                serde_json::from_str(&text).map(Some).map_err(|cause| refuse(&cause))
+            }
             Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(None),
             Err(cause) => Err(refuse(&cause)),
         }

@@ -121,11 +121,7 @@ fn the_command_names_faults(_: Platform) -> Result<()> {
 fn sums<T: Element>(ranks: &[Communicator], values: [T; 3], count: usize) -> Result<Vec<Vec<T>>> {
     let buffers = ranks.iter().zip(values).map(|(rank, value)| Buffer::from_slice(rank.device(), &vec![value; count]));
     let mut buffers: Vec<_> = buffers.try_collect()?;
-    ranks
-        .iter()
-        .zip(buffers.iter_mut().map(|it| Operation::all_reduce_in_place(it, Op::Sum)))
-        .collect::<Group>()
-        .run()?;
+    sum_together(ranks, &mut buffers)?;
     Ok(buffers.iter().map(Buffer::to_vec).try_collect()?)
 }
 

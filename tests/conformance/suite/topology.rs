@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyccl::topology::{GpuModel, Machine};
-use anyccl::{Algorithm, Backend, Buffer, Communicator, DataType, Group, Op, Operation, Protocol, UniqueId};
+use anyccl::{Algorithm, Backend, Buffer, Communicator, DataType, Protocol, UniqueId};
 use anyccl_cli::harness::{Case, Launch, Launcher, Team};
 use anyccl_vgpu::VirtualGpu;
 use anyhow::Result;
@@ -64,8 +64,7 @@ fn each_replica_runs_its_own_ring(platform: Platform) -> Result<()> {
         let ranks = communicators(platform, 4, &config)?;
         let fill = |(rank, value): (&Communicator, f32)| Buffer::from_slice(rank.device(), &vec![value; 1 << 16]);
         let mut buffers: Vec<_> = ranks.iter().zip([1e9, -1e9, 1.0, 2.0]).map(fill).try_collect()?;
-        let sums = buffers.iter_mut().map(|buffer| Operation::all_reduce_in_place(buffer, Op::Sum));
-        ranks.iter().zip(sums).collect::<Group>().run()?;
+        sum_together(&ranks, &mut buffers)?;
         Ok(buffers[0].to_vec()?.into_iter().dedup().count())
     };
     assert!(stretches_of_equal_sums("H100")? <= 4);

@@ -88,7 +88,8 @@ fn format_1_still_opens(_: Platform) -> Result<()> {
     );
     let as_windows_saves_it = format!("\u{feff}{}", FORMAT_1.replace('\n', "\r\n"));
     let with_a_later_field = FORMAT_1.replace("\"replicas\"", "\"later\": [1], \"replicas\"");
-    for text in [table.to_text(), as_windows_saves_it, with_a_later_field] {
+    let edited = format!("// Ours.\n{}", FORMAT_1.replace("\"zero_copy\": null", "\"zero_copy\": null, /* ? */"));
+    for text in [table.to_text(), as_windows_saves_it, with_a_later_field, edited] {
         assert_eq!(Table::read(&saved(&folder, "table", &text)?)?.as_ref(), Some(&table));
     }
     Ok(())
@@ -214,7 +215,7 @@ fn every_way_that_tune_tries_is_right(platform: Platform) -> Result<()> {
     for &pick in picks.iter().step_by(if platform.is_cpu() { 1 } else { 5 }) {
         ranks.iter().try_for_each(|rank| rank.pin(Some((Collective::AllReduce, pick))))?;
         let mut buffers: Vec<_> = ranks.iter().map(|rank| filled(rank, 7, count)).try_collect()?;
-        ranks.iter().zip(buffers.iter_mut().map(sum)).collect::<anyccl::Group>().run()?;
+        sum_together(&ranks, &mut buffers)?;
         buffers.iter().for_each(|buffer| assert_all(buffer, 14));
     }
     fails_with(ranks[0].pin(Some((Collective::AllReduce, BRUCK))), "is not among");
