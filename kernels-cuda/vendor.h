@@ -50,12 +50,16 @@ ANYCCL_INLINE T& blockShared() {
 // Unlike `bar.sync`, this form lets the threads of a warp arrive apart, as they may after a spin loop.
 ANYCCL_INLINE void blockBarrier() { asm volatile("barrier.sync 0;" ::: "memory"); }
 
-ANYCCL_INLINE Pack loadPack(Address base, u32 offset) {
+ANYCCL_INLINE void lightBarrier() { blockBarrier(); }
+
+ANYCCL_INLINE Pack loadPack(Address base, u32 offset, bool is_wanted) {
   Pack pack;
-  asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
-               : "=l"(pack.low), "=l"(pack.high)
-               : "l"(base + offset)
-               : "memory");
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %3, 0; mov.u64 %0, 0; mov.u64 %1, 0;"
+      " @p ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2]; }"
+      : "=l"(pack.low), "=l"(pack.high)
+      : "l"(base + offset), "r"(u32(is_wanted))
+      : "memory");
   return pack;
 }
 
@@ -64,15 +68,10 @@ ANYCCL_INLINE void storePack(Address base, u32 offset, Pack pack) {
                : "memory");
 }
 
-// Only threads that have converged issue one instruction, so nothing may come between the two.
-ANYCCL_INLINE Pack loadLine(Address base, u32 offset) {
-  Pack pack;
-  asm volatile("bar.warp.sync 0xffffffff; ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
-               : "=l"(pack.low), "=l"(pack.high)
-               : "l"(base + offset)
-               : "memory");
-  return pack;
-}
+// Only threads that have converged issue one instruction. Doing this before each load would stop them from overlapping.
+ANYCCL_INLINE void joinWarp() { asm volatile("bar.warp.sync 0xffffffff;" ::: "memory"); }
+
+ANYCCL_INLINE Pack loadLine(Address base, u32 offset, bool is_wanted) { return loadPack(base, offset, is_wanted); }
 
 ANYCCL_INLINE void storeLine(Address base, u32 offset, Pack pack, bool is_wanted) {
   asm volatile(
@@ -120,15 +119,16 @@ ANYCCL_INLINE u32 fetchAddPrivate(Address address, u32 addend) {
   return previous;
 }
 
-ANYCCL_INLINE void fenceRelease() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
-
-ANYCCL_INLINE void fenceAcquire() {
-#if __CUDA_ARCH__ >= 1000  // The one-way fence, which waits for no store, needs PTX 8.6.
-  asm volatile("fence.acquire.sys;" ::: "memory");
-#else
-  asm volatile("fence.acq_rel.sys;" ::: "memory");
-#endif
+// A load that acquires only drops the L1 cache. A fence would also wait for the stores that are on their way to peers.
+ANYCCL_INLINE u64 loadFlag(Address address) {
+  u64 value;
+  asm volatile("ld.acquire.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(address) : "memory");
+  return value;
 }
+
+ANYCCL_INLINE void acquireFlag() {}
+
+ANYCCL_INLINE void fenceRelease() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
 
 ANYCCL_INLINE void fenceSequential() { asm volatile("fence.sc.sys;" ::: "memory"); }
 

@@ -41,6 +41,8 @@ fn compiler(program: &Path, architecture: &str) -> cc::Build {
     clang.flags(["-nogpulib", "-nostdlib", "-fvisibility=hidden"]);
     // Otherwise inline assembly counts as a possible recursion, and the runtime reserves a large stack per thread.
     clang.flags(["-mllvm", "-force-attribute=norecurse"]);
+    // Only single threads add atomically, and it would make each addition wait for the one before.
+    clang.flags(["-mllvm", "-amdgpu-atomic-optimizer-strategy=None"]);
     clang.flag(if *warp_size == 64 { "-mwavefrontsize64" } else { "-mno-wavefrontsize64" });
     clang.define("ANYCCL_WARP_SIZE", warp_size.to_string().as_str());
     clang

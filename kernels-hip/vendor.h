@@ -13,8 +13,9 @@
   }                                                                                           \
   static ANYCCL_INLINE void name##_body(const Type& parameter)
 #define ANYCCL_INLINE __attribute__((always_inline)) inline
-// Internal, so that the compiler knows every caller and the size of the stack.
-#define ANYCCL_OUTLINED __attribute__((noinline, internal_linkage))
+// Internal, so that the compiler knows every caller and the size of the stack. If none makes a tail call, the function
+// need not save registers there, which would cost it a trip to memory.
+#define ANYCCL_OUTLINED __attribute__((noinline, internal_linkage, not_tail_called))
 #define ANYCCL_TABLE const
 #define ANYCCL_UNROLL _Pragma("unroll")
 #define ANYCCL_NO_UNROLL _Pragma("nounroll")
@@ -52,9 +53,11 @@ template <class T>
 
 // Volatile global loads wait one by one; buffer loads take cache bits and still overlap. Their descriptor lives in
 // scalar registers, so unless the base is known to be uniform, each access becomes a loop over the lanes.
-ANYCCL_INLINE __amdgpu_buffer_rsrc_t bufferAt(Address base) {
+ANYCCL_INLINE __amdgpu_buffer_rsrc_t bufferAt(Address base, bool is_wanted = true) {
   const u32 low = __builtin_amdgcn_readfirstlane(u32(base)), high = __builtin_amdgcn_readfirstlane(u32(base >> 32));
-  return __builtin_amdgcn_make_buffer_rsrc(reinterpret_cast<void*>(u64(high) << 32 | low), 0, 0xffffffff, kRawBuffer);
+  // A load from an empty buffer gives zeros, with no access and no branch.
+  const u32 bytes = __builtin_amdgcn_readfirstlane(is_wanted ? 0xffffffff : 0);
+  return __builtin_amdgcn_make_buffer_rsrc(reinterpret_cast<void*>(u64(high) << 32 | low), 0, bytes, kRawBuffer);
 }
 
 // In assembly, because the compiler may drop the wait that its own release fence needs.
@@ -104,9 +107,15 @@ ANYCCL_INLINE void blockBarrier() {
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
 }
 
-ANYCCL_INLINE Pack loadPack(Address base, u32 offset) {
-  return __builtin_bit_cast(Pack,
-                            __builtin_amdgcn_raw_buffer_load_b128(amd::bufferAt(base), offset, 0, amd::kLoadBits));
+ANYCCL_INLINE void lightBarrier() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
+  __builtin_amdgcn_s_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+}
+
+ANYCCL_INLINE Pack loadPack(Address base, u32 offset, bool is_wanted) {
+  return __builtin_bit_cast(
+      Pack, __builtin_amdgcn_raw_buffer_load_b128(amd::bufferAt(base, is_wanted), offset, 0, amd::kLoadBits));
 }
 
 ANYCCL_INLINE void storePack(Address base, u32 offset, Pack pack) {
@@ -114,14 +123,13 @@ ANYCCL_INLINE void storePack(Address base, u32 offset, Pack pack) {
   __builtin_amdgcn_raw_buffer_store_b128(words, amd::bufferAt(base), offset, 0, amd::kStoreBits);
 }
 
-// A warp runs in lockstep. The barrier only keeps the compiler from copying the access into divergent branches.
-ANYCCL_INLINE Pack loadLine(Address base, u32 offset) {
-  __builtin_amdgcn_wave_barrier();
-  return loadPack(base, offset);
-}
+// A warp runs in lockstep. The barrier only keeps the compiler from copying an access into divergent branches.
+ANYCCL_INLINE void joinWarp() { __builtin_amdgcn_wave_barrier(); }
+
+ANYCCL_INLINE Pack loadLine(Address base, u32 offset, bool is_wanted) { return loadPack(base, offset, is_wanted); }
 
 ANYCCL_INLINE void storeLine(Address base, u32 offset, Pack pack, bool is_wanted) {
-  __builtin_amdgcn_wave_barrier();
+  joinWarp();
   if (is_wanted) storePack(base, offset, pack);
 }
 
@@ -157,7 +165,14 @@ ANYCCL_INLINE void fenceRelease() {
   amd::awaitAccesses();
 }
 
-ANYCCL_INLINE void fenceAcquire() { __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, ""); }
+// A load that acquires would invalidate caches in every poll.
+ANYCCL_INLINE u64 loadFlag(Address address) { return loadRelaxed<u64>(address); }
+
+// Other warps load after a `lightBarrier`, which would not wait for the invalidation.
+ANYCCL_INLINE void acquireFlag() {
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "");
+  amd::awaitAccesses();
+}
 
 ANYCCL_INLINE void fenceSequential() {
   __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, "");

@@ -31,6 +31,29 @@ class Accumulator {
     }
   }
 
+  // Folds in the first `count` of several sources.
+  template <u32 Sources>
+  ANYCCL_INLINE void take(Reduction reduction, bool starts, u32 count, const u64 (&words)[Sources][Words]) {
+    // Sums are worth a copy of the arithmetic for each source, where that is short.
+    if (Sources > 2 && T::kBits > 8 && reduction == Reduction::Sum) {
+      starts ? start(Reduction::Sum, words[0]) : fold(Reduction::Sum, words[0]);
+      ANYCCL_UNROLL
+      for (u32 s = 1; s < Sources; s++) {
+        if (s < count) fold(Reduction::Sum, words[s]);
+      }
+      return;
+    }
+    ANYCCL_NO_UNROLL
+    for (u32 s = 0; s < count; s++) {
+      // An index would put the words on the stack.
+      u64 next[Words] = {};
+      ANYCCL_UNROLL
+      for (u32 i = 0; i < Sources * Words; i++)
+        next[i % Words] = i / Words == s ? words[i / Words][i % Words] : next[i % Words];
+      starts&& s == 0 ? start(reduction, next) : fold(reduction, next);
+    }
+  }
+
   ANYCCL_INLINE void finish(Reduction reduction, u64 (&words)[Words]) {
     if constexpr (T::kIsInteger) {
       if (reduction == Reduction::Mean) each(words, [this](Value sum, Value) { return type_.divideByRanks(sum); });

@@ -8,7 +8,7 @@
 
 namespace anyccl {
 
-ANYCCL_INLINE Format currentFormat() { return Format(warpUniform(u32(block().format))); }
+ANYCCL_INLINE Format currentFormat() { return Format(warpUniform(u32(block().work.format))); }
 
 ANYCCL_INLINE u32 multiplyHigh(u32 a, u32 b) { return u32(u64(a) * b >> 32); }
 ANYCCL_INLINE u64 multiplyHigh(u64 a, u64 b) { return u64(__uint128_t(a) * b >> 64); }

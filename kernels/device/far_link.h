@@ -19,11 +19,10 @@ class FarEnd {
 
   // All are loaded before any is used.
   ANYCCL_INLINE Next next(bool is_inbound, u32 bytes) const {
-    const Address room = link_ + FarLink::kRoomsAt + (bytes > kFarShortBytes) * sizeof(Room);
     const u32 count = loadRelaxed<u32>(counter(is_inbound)), credit = loadRelaxed<u32>(link_ + FarLink::kCreditAt);
-    const Address slots = loadRelaxed<u64>(room + Room::kAddressAt);
-    const u64 slot_bytes = loadRelaxed<u64>(room + Room::kSlotBytesAt);
-    return {count + 1, credit, slots + ((is_inbound ? 0 : kSlots) + (count + 1) % kSlots) * slot_bytes};
+    const Room first = room(0), second = room(1), fitting = bytes <= first.slot_bytes ? first : second;
+    return {count + 1, credit,
+            fitting.address + ((is_inbound ? 0 : kSlots) + (count + 1) % kSlots) * fitting.slot_bytes};
   }
 
   ANYCCL_INLINE void count(bool is_inbound, u32 message) const { storeRelaxed<u32>(counter(is_inbound), message); }
@@ -42,8 +41,11 @@ class FarEnd {
     // The proxy reads only the pipes that are needed, and only their failure is a fault.
     storeRelaxed<u32>(link_ + FarLink::kWantedAt, message);
     for (Patience patience;;) {
-      const u64 stamp = loadRelaxed<u64>(link_ + FarLink::kStampsInAt + 8 * (message % kSlots));
-      if (u32(stamp) == message) return stamp >> 32 == block().fingerprint + bytes ? 0 : mismatch();
+      const u64 stamp = loadFlag(link_ + FarLink::kStampsInAt + 8 * (message % kSlots));
+      if (u32(stamp) == message) {
+        acquireFlag();
+        return stamp >> 32 == block().fingerprint + bytes ? 0 : mismatch();
+      }
       if (u32 fault = patience.spendAfar(link_ + FarLink::kRankAt)) return fault;
     }
   }
@@ -57,12 +59,17 @@ class FarEnd {
   ANYCCL_INLINE void release(u32 message) const { storeRelaxed<u32>(link_ + FarLink::kReleasedAt, message); }
 
  private:
+  ANYCCL_INLINE Room room(u32 index) const {
+    const Address at = link_ + FarLink::kRoomsAt + index * sizeof(Room);
+    return {loadRelaxed<u64>(at + Room::kAddressAt), loadRelaxed<u64>(at + Room::kSlotBytesAt)};
+  }
+
   ANYCCL_INLINE Address counter(bool is_inbound) const {
     return link_ + (is_inbound ? FarLink::kReceivedAt : FarLink::kSentAt);
   }
 
   ANYCCL_INLINE u32 mismatch() const {
-    return faultWord(kFaultMismatch, rankAt(block().position), loadRelaxed<u32>(link_ + FarLink::kRankAt));
+    return faultWord(kFaultMismatch, rankAt(block().work.position), loadRelaxed<u32>(link_ + FarLink::kRankAt));
   }
 
   Address link_;

@@ -39,10 +39,23 @@ ANYCCL_INLINE void forEachHunk(Job job, Visit visit) {
   const u32 hunks = (job.longest + H::kBytes - 1) / H::kBytes * job.folds;
   ANYCCL_NO_UNROLL
   for (u32 i = warpUniform(threadIndex() / kWarpSize); i < hunks; i += blockThreads() / kWarpSize) {
-    const u32 fold = job.folds == 1 ? 0 : i % job.folds, position = job.folds == 1 ? i : i / job.folds;
+    const u32 position = job.folds == 1 ? i : i / job.folds, fold = i - position * job.folds;
     const u32 first_operand = fold * (job.sources + job.destinations);
     const H hunk{first_operand, position * H::kBytes, warpUniform(block().bytes[first_operand])};
     if (hunk.start < hunk.end && !visit(hunk)) return;
+  }
+}
+
+// Each port is fetched while the one before is written to.
+template <class Visit>
+ANYCCL_INLINE void forEachDestination(Job job, u32 first_operand, Visit visit) {
+  const u32 first = first_operand + job.sources;
+  Port next = block().ports[first];
+  ANYCCL_NO_UNROLL
+  for (u32 d = 1; d <= job.destinations; d++) {
+    const Port port = next;
+    next = block().ports[first + d];
+    visit(port);
   }
 }
 

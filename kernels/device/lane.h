@@ -36,21 +36,18 @@ ANYCCL_INLINE Share shareOf(const Work& work, const Binding& binding) {
   return {binding.chunk_bytes, start, smaller(binding.share_bytes, binding.chunk_bytes - start)};
 }
 
-// By the last thread, whose warp has the least else to do.
 ANYCCL_INLINE void describeWork(const Work& work) {
-  if (threadIndex() != blockThreads() - 1) return;
+  if (!isScribe()) return;
   Block& b = block();
   b.buffers[work.position][0] = work.input;
   b.buffers[work.position][1] = work.output;
   b.staged = shareOf(work, work.staged);
   b.direct = shareOf(work, work.direct);
-  b.total_bytes = work.bytes;
-  b.kinds = work.kinds;
+  // An assignment would copy it a field at a time.
+  using Word = u64 __attribute__((may_alias));
+  ANYCCL_UNROLL
+  for (u32 i = 0; i < sizeof(Work) / 8; i++) b.work_words[i] = reinterpret_cast<const Word*>(&work)[i];
   b.scalar = work.scalar_bytes != 0 ? loadBytes(work.scalar, work.scalar_bytes) : work.scalar;
-  b.family = work.family;
-  b.format = work.format;
-  b.reduction = work.reduction;
-  b.scaling = work.scaling;
   b.all_reachable = isReachable(work);
 }
 
@@ -62,7 +59,6 @@ ANYCCL_INLINE void loadWork(const Work& work, u32 call, u64 first_word) {
     b.program[i] = fetchProgramWord(work, i, i == threadIndex() ? first_word : peekProgramWord(work, i));
   }
   if (threadIndex() != 0) return;
-  b.track = work.track;
   b.number = (b.sequence + 2 * call) / 2;
   b.order = b.first_order + call;
   b.fingerprint = work.fingerprint + (isTransfer(work) ? 0 : b.number * 0x9e3779b1u);
@@ -79,7 +75,13 @@ ANYCCL_INLINE void loadState(const Work& work) {
   const u64 team_word = loadPrivate<u64>(work.workspace + 8 * smaller(thread, kTeamWords - 1));
   const LinkState state = bitCast<LinkState>(loadPrivate<u64>(link_states + peer * sizeof(LinkState)));
   u32 credit = 0, fault = 0, sequence = 0, order = 0;
-  if (thread < work.island) credit = loadRelaxed<u32>(mailboxIn(work.inbox, first_link + peer) + Mailbox::kCreditAt);
+  u64 stamps[kSlots] = {};
+  if (thread < work.island) {
+    const Address mailbox = mailboxIn(work.inbox, first_link + peer);
+    credit = loadRelaxed<u32>(mailbox + Mailbox::kCreditAt);
+    ANYCCL_UNROLL
+    for (u32 slot = 0; slot < kSlots; slot++) stamps[slot] = loadRelaxed<u64>(mailbox + slot * sizeof(Notice));
+  }
   if (thread == 0) {
     fault = loadRelaxed<u32>(work.inbox + InboxHead::kFaultAt);
     sequence = fetchAddPrivate(sequenceOf(work, blockX()), 1);
@@ -92,14 +94,14 @@ ANYCCL_INLINE void loadState(const Work& work) {
     b.sent[peer] = state.sent;
     b.received[peer] = state.received;
     b.credit[peer] = credit;
+    static_assert(kSlots == 2);
+    const u64 stamp = state.received % 2 == 0 ? stamps[1] : stamps[0];
+    b.early_stamp[peer] = u32(stamp) == state.received + 1 ? stamp : state.received;
   }
   if (thread == 0) {
-    b.position = work.position;
-    b.island = work.island;
     b.channel = channel;
-    b.inbox = work.inbox;
     b.link_states = link_states;
-    b.misaligned_in = b.has_tail_in = b.fault_in_open = b.fault_in_fold = 0;
+    b.misaligned_in = b.has_tail_in = b.flagged_in = b.fault_in_open = b.fault_in_fold = 0;
     b.sequence = sequence;
     b.first_order = order + 1;
     b.fault_at_entry = fault;
@@ -151,7 +153,10 @@ ANYCCL_INLINE u32 runSchedule(bool direct, u32& begun) {
   const Share& share = direct ? b.direct : b.staged;
   const u32 start = direct ? bitCast<LaneHead>(b.program[0]).direct : 1;
   const auto head = [&] { return bitCast<ScheduleHead>(b.program[start]); };
-  const auto tiling = [&] { return bitCast<Tiling>(b.program[start + 1]); };
+  const auto tiling = [&] {
+    const Tiling most = bitCast<Tiling>(b.program[start + 1]);
+    return direct ? most : Tiling{smaller(most.tile_bytes, b.work.tile_bytes), most.part_bytes};
+  };
   // An empty share has a tile too.
   const auto end = [&] { return larger<u64>(share.bytes, 1); };
   beginSpan(Log::Steps);
@@ -181,18 +186,18 @@ ANYCCL_INLINE u32 runSchedule(bool direct, u32& begun) {
 }
 
 // False after a fault.
-ANYCCL_INLINE bool runWork(const Work& work, u32& steps_begun) {
+ANYCCL_INLINE bool runWork(u32& steps_begun) {
   const Block& b = block();
   const bool offers = bitCast<LaneHead>(b.program[0]).direct != 0;
   u32 fault = b.fault_at_entry;
-  if (fault == 0 && b.sequence % 2 != 0) fault = faultWith(kFaultOverlap, b.position);
-  if (fault == 0) noteCall(work);
+  if (fault == 0 && b.sequence % 2 != 0) fault = faultWith(kFaultOverlap, b.work.position);
+  if (fault == 0) noteCall();
   beginSpan(Log::Calls);
-  if (fault == 0 && offers) fault = exchangeOffers(work);
+  if (fault == 0 && offers) fault = exchangeOffers();
   if (fault == 0) fault = runSchedule(offers && b.all_reachable, steps_begun);
   if (fault == 0) {
     if (offers) leavePeers();
-    if (keeps(Log::Calls)) endSpan(Log::Calls, b.total_bytes, 0, work.blocks);
+    if (keeps(Log::Calls)) endSpan(Log::Calls, b.work.bytes, 0, b.work.blocks);
     return true;
   }
   spreadFault(fault);
@@ -207,11 +212,10 @@ ANYCCL_INLINE void runRow(const Batch& batch) {
   blockBarrier();
 
   u32 calls = 0, steps_begun = 0;
-  for (u32 index = blockY();;) {
-    const Work& work = batch.works[index];
-    if (blockX() < work.blocks && !runWork(work, steps_begun)) return;
+  for (;;) {
+    if (blockX() < block().work.blocks && !runWork(steps_begun)) return;
     calls++;
-    index = work.next;
+    const u32 index = warpUniform(block().work.next);
     if (index == 0) break;
     blockBarrier();  // No thread still reads the program.
     const Work& next = batch.works[index];

@@ -13,8 +13,7 @@ class Lines {
 
  public:
   using H = Hunk<kLineDataBytes / kThreads, Count>;
-  static constexpr u32 kWords = 2 * Count;
-  static constexpr bool kHasFlags = true;
+  static constexpr u32 kWords = 2 * Count, kPacks = Count;
 
   ANYCCL_INLINE static bool involvesThread(H) { return true; }
 
@@ -22,36 +21,35 @@ class Lines {
     return word % 2 == 1 && holdsFlag() ? hunk.end : number(hunk, word / 2) * kLineDataBytes + inLine() + word % 2 * 8;
   }
 
-  ANYCCL_INLINE static void request(H hunk, u32 operand, Pack (&packs)[kWords]) {
+  ANYCCL_INLINE static bool isSoForAny(bool condition) { return warpAny(condition); }
+  // Before a row of loads.
+  ANYCCL_INLINE static void join() { joinWarp(); }
+
+  // Past the end, the last line again.
+  ANYCCL_INLINE static void load(Address base, H hunk, bool is_wanted, Pack (&packs)[Count]) {
     ANYCCL_UNROLL
-    for (u32 l = 0; l < Count; l++) packs[l] = load(hunk, operand, l);
+    for (u32 l = 0; l < Count; l++)
+      packs[l] = loadLine(base, smaller(number(hunk, l), last(hunk)) * kLineBytes + inLine(), is_wanted);
   }
 
-  // False after a fault.
-  ANYCCL_INLINE static bool await(H hunk, u32 operand, const Pack (&packs)[kWords], u64 (&words)[kWords]) {
-    Block& b = block();
-    const u64 flag = flagOf(b.message[operand]);
+  ANYCCL_INLINE static bool lacks(u32 message, const Pack (&packs)[Count]) {
+    u64 difference = 0;
     ANYCCL_UNROLL
-    for (u32 l = 0; l < Count; l++) {
-      Pack pack = packs[l];
-      for (Patience patience; warpAny(holdsFlag() && pack.high != flag); pack = load(hunk, operand, l)) {
-        const u32 fault = patience.spend(b.peer[operand]);
-        if (fault != 0) b.fault_in_fold = fault;
-        if (warpAny(fault != 0)) return false;
-      }
-      words[2 * l] = pack.low;
-      words[2 * l + 1] = pack.high;
-    }
-    return true;
+    for (const Pack& pack : packs) difference |= pack.high ^ flagOf(message);
+    return holdsFlag() && difference != 0;
   }
 
-  ANYCCL_INLINE static void write(H hunk, u32 operand, const u64 (&words)[kWords]) {
-    const Address base = block().address[operand];
-    const u64 flag = flagOf(block().message[operand]);
+  ANYCCL_INLINE static void decode(const Pack (&packs)[Count], u64 (&words)[kWords]) {
+    ANYCCL_UNROLL
+    for (u32 w = 0; w < kWords; w++) words[w] = w % 2 == 0 ? packs[w / 2].low : packs[w / 2].high;
+  }
+
+  ANYCCL_INLINE static void write(Port port, H hunk, const u64 (&words)[kWords]) {
+    const u64 flag = flagOf(port.message);
     ANYCCL_UNROLL
     for (u32 l = 0; l < Count; l++) {
       const Pack pack = {words[2 * l], holdsFlag() ? flag : words[2 * l + 1]};
-      storeLine(base, number(hunk, l) * kLineBytes + inLine(), pack, number(hunk, l) <= last(hunk));
+      storeLine(port.address, number(hunk, l) * kLineBytes + inLine(), pack, number(hunk, l) <= last(hunk));
     }
   }
 
@@ -62,11 +60,6 @@ class Lines {
   // Among the lines of the fold.
   ANYCCL_INLINE static u32 number(H hunk, u32 line) { return hunk.start / kLineDataBytes + H::place(line) / kThreads; }
   ANYCCL_INLINE static u32 last(H hunk) { return (hunk.end - 1) / kLineDataBytes; }
-
-  // Past the end, the last line again.
-  ANYCCL_INLINE static Pack load(H hunk, u32 operand, u32 line) {
-    return loadLine(block().address[operand], smaller(number(hunk, line), last(hunk)) * kLineBytes + inLine());
-  }
 };
 
 }  // namespace anyccl

@@ -13,7 +13,7 @@ ANYCCL_INLINE Address mailboxIn(Address inbox, u32 link) { return inbox + sizeof
 
 class Link {
  public:
-  ANYCCL_INLINE explicit Link(u32 peer) : own_(block().position), peer_(peer) {}
+  ANYCCL_INLINE explicit Link(u32 peer) : own_(block().work.position), peer_(peer) {}
 
   ANYCCL_INLINE u32 nextIn() const { return block().received[peer_] + 1; }
   ANYCCL_INLINE u32 nextOut() const { return block().sent[peer_] + 1; }
@@ -43,12 +43,16 @@ class Link {
     return 0;
   }
 
-  ANYCCL_INLINE u32 awaitNotice(u32 message) const {
-    for (Patience patience;;) {
-      const u64 stamp = loadRelaxed<u64>(noticeIn(message));
-      if (u32(stamp) == message) return stamp >> 32 == block().fingerprint ? 0 : faultWith(kFaultMismatch, peer_);
+  // Unless the message `is_flagged`, what its sender wrote before the notice can be read afterwards.
+  ANYCCL_INLINE u32 awaitNotice(u32 message, bool is_flagged) const {
+    u64 stamp = is_flagged ? block().early_stamp[peer_] : message - 1;
+    for (Patience patience; u32(stamp) != message;) {
+      stamp = loadFlag(noticeIn(message));
+      if (u32(stamp) == message) break;
       if (u32 fault = patience.spend(peer_)) return fault;
     }
+    if (!is_flagged) acquireFlag();
+    return stamp >> 32 == block().fingerprint ? 0 : faultWith(kFaultMismatch, peer_);
   }
 
   ANYCCL_INLINE void post(u32 message) const {
@@ -74,7 +78,7 @@ class Link {
   ANYCCL_INLINE Address state() const { return block().link_states + peer_ * sizeof(LinkState); }
 
   ANYCCL_INLINE Address mailbox(u32 owner, u32 writer) const {
-    return mailboxIn(block().team.inboxes[owner], block().channel * block().island + writer);
+    return mailboxIn(block().team.inboxes[owner], block().channel * block().work.island + writer);
   }
 
   ANYCCL_INLINE Address notice(u32 owner, u32 writer, u32 message) const {

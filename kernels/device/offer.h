@@ -11,9 +11,13 @@ ANYCCL_INLINE bool isReachable(const Work& work) {
   return work.translations[0] != kUnreachable && work.translations[1] != kUnreachable;
 }
 
-ANYCCL_INLINE Address translate(const Work& work, u32 table, Address address, u32 peer) {
-  if (!isReachable(work)) return 0;
-  return address + loadRelaxed<u64>(block().team.translations + 8 * (table * work.island + peer));
+// The input and the output as the peer addresses them, or zeros. It takes one trip to memory.
+ANYCCL_INLINE Pack translate(const Work& work, u32 peer) {
+  if (!isReachable(work)) return {};
+  const auto offset = [&](u32 buffer) {
+    return loadRelaxed<u64>(block().team.translations + 8 * (work.translations[buffer] * work.island + peer));
+  };
+  return {work.input + offset(0), work.output + offset(1)};
 }
 
 // Calls of different sizes can have one fingerprint, and would then run past each other's buffers. The message's number
@@ -22,14 +26,16 @@ ANYCCL_INLINE u64 termsOf(const Work& work, u32 message) {
   return (work.bytes << 16 | (work.kinds & 0xf) << 12 | work.kinds >> 16) ^ message * 0x9e3779b97f4a7c15ull;
 }
 
-ANYCCL_INLINE u32 exchangeOffer(const Work& work, u32 peer) {
+ANYCCL_INLINE u32 exchangeOffer(u32 peer) {
   Block& b = block();
+  const Work& work = b.work;
   const Link link(peer);
   const u32 out = link.nextOut(), in = link.nextIn();
   if (u32 fault = link.awaitRoom(out)) return fault;
   const Address ours = link.noticeOut(out) + Notice::kBuffersAt, theirs = link.noticeIn(in) + Notice::kBuffersAt;
-  storeRelaxed<u64>(ours, translate(work, work.translations[0], work.input, peer));
-  storeRelaxed<u64>(ours + 8, translate(work, work.translations[1], work.output, peer));
+  const Pack buffers = translate(work, peer);
+  storeRelaxed<u64>(ours, buffers.low);
+  storeRelaxed<u64>(ours + 8, buffers.high);
   storeRelaxed<u64>(link.noticeOut(out) + Notice::kTermsAt, termsOf(work, out));
   // Pairs with the fence in `withdrawOffer`: either the peer sees this block inside, or this block sees its fault.
   storeRelaxed<u32>(insideFlag(work.position), 1);
@@ -38,8 +44,7 @@ ANYCCL_INLINE u32 exchangeOffer(const Work& work, u32 peer) {
   link.countOut(out);
   link.countIn(in);
 
-  if (u32 fault = link.awaitNotice(in)) return fault;
-  fenceAcquire();
+  if (u32 fault = link.awaitNotice(in, false)) return fault;
   // All are loaded before any is used: one trip to memory.
   const u64 input = loadRelaxed<u64>(theirs), output = loadRelaxed<u64>(theirs + 8);
   const u64 terms = loadRelaxed<u64>(link.noticeIn(in) + Notice::kTermsAt);
@@ -51,12 +56,12 @@ ANYCCL_INLINE u32 exchangeOffer(const Work& work, u32 peer) {
 }
 
 // Leaves in `all_reachable`, alike on all ranks, whether the direct schedule can run. Returns a fault, or zero.
-ANYCCL_INLINE u32 exchangeOffers(const Work& work) {
+ANYCCL_INLINE u32 exchangeOffers() {
   Block& b = block();
   const u32 peer = threadIndex();
-  const bool has_peer = peer < work.island && peer != work.position;
+  const bool has_peer = peer < b.work.island && peer != b.work.position;
   if (has_peer) {
-    if (u32 fault = exchangeOffer(work, peer)) b.fault_in_fold = fault;
+    if (u32 fault = exchangeOffer(peer)) b.fault_in_fold = fault;
   }
   blockBarrier();
   if (b.fault_in_fold) return b.fault_in_fold;
@@ -66,7 +71,7 @@ ANYCCL_INLINE u32 exchangeOffers(const Work& work) {
 }
 
 ANYCCL_INLINE void leavePeers() {
-  if (threadIndex() == 0) storeRelaxed<u32>(insideFlag(block().position), 0);
+  if (threadIndex() == 0) storeRelaxed<u32>(insideFlag(block().work.position), 0);
 }
 
 // After a fault has been spread: the caller may free its buffers once the kernel ends, so wait until no peer is in
@@ -77,8 +82,8 @@ ANYCCL_INLINE void withdrawOffer() {
   blockBarrier();
   leavePeers();
   const u32 peer = threadIndex();
-  if (peer >= block().island || peer == block().position) return;
-  u32 naps = (1u << 18) + u32(block().total_bytes >> 10);
+  if (peer >= block().work.island || peer == block().work.position) return;
+  u32 naps = (1u << 18) + u32(block().work.bytes >> 10);
   while (naps-- > 0 && loadRelaxed<u32>(insideFlag(peer)) != 0) nap();
 }
 

@@ -66,15 +66,16 @@ ANYCCL_INLINE void runFolds(Step step, u32 longest, Loop loop, bool has_tail) {
   const Block& b = block();
   const Action action = Primitives::of(step.form);
   if (action == Action::None) return;
-  Job job{longest, step.folds, step.sources, step.destinations, step.scales ? b.scaling : b.reduction};
+  Job job{longest, step.folds, step.sources, step.destinations, step.scales ? b.work.scaling : b.work.reduction};
+  if (loop == Loop::Packs && step.sources >= kMostTogether / 2) loop = Loop::PacksAcross;
   ANYCCL_NO_UNROLL
   for (;; loop = Loop::Words, job.longest = 0) {
     if (action == Action::Move && !step.scales) {
       runMove(loop, bitCast<PackedJob>(job));
     } else {
-      runReduce(Family(warpUniform(u32(b.family))), loop, bitCast<PackedJob>(job));
+      runReduce(Family(warpUniform(u32(b.work.family))), loop, bitCast<PackedJob>(job));
     }
-    if (loop != Loop::Packs || !has_tail) return;
+    if (loop < Loop::Packs || !has_tail) return;
   }
 }
 

@@ -1,12 +1,12 @@
-// Tells the profiler when each call and each step began and ended. Only the last thread does so, whose warp has the
-// least else to do, and it never waits for the host.
+// Tells the profiler when each call and each step began and ended. Only the scribe does so, and it never waits for the
+// host.
 #pragma once
 
 #include "block.h"
 
 namespace anyccl {
 
-ANYCCL_INLINE bool keeps(Log log) { return block().team.logs[u32(log)] != 0 && threadIndex() == blockThreads() - 1; }
+ANYCCL_INLINE bool keeps(Log log) { return block().team.logs[u32(log)] != 0 && isScribe(); }
 
 ANYCCL_INLINE void beginSpan(Log log) {
   if (keeps(log)) block().began[u32(log)] = steadyClock();
@@ -25,7 +25,7 @@ ANYCCL_INLINE void endSpan(Log log, u64 bytes, u8 form, u8 blocks) {
   put(Record::kStartAt, began);
   put(Record::kEndAt, now);
   put(Record::kBytesAt, bytes);
-  put(Record::kKindsAt, b.kinds);
+  put(Record::kKindsAt, b.work.kinds);
   put(Record::kPlaceAt, u64(b.number) << 24 | u32(blocks) << 16 | blockX() << 8 | form);
 }
 

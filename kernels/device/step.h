@@ -48,7 +48,7 @@ ANYCCL_INLINE Address addressInMemory(const Tile& tile, Operand operand) {
 }
 
 ANYCCL_INLINE u32 bytesOfFold(const Tile& tile, Operand operand) {
-  const u64 offset = operand.extent * tile.chunk_bytes + tile.start, total = block().total_bytes;
+  const u64 offset = operand.extent * tile.chunk_bytes + tile.start, total = block().work.bytes;
   return offset < total ? u32(smaller<u64>(tile.bytes, total - offset)) : 0;
 }
 
@@ -76,17 +76,14 @@ ANYCCL_INLINE void measureFold(const Tile& tile, Operand operand, u32 at, u32 in
 ANYCCL_INLINE u32 claimMessage(const Tile& tile, Operand operand, u32 index) {
   Block& b = block();
   const Link link(operand.peer);
-  const bool is_inbound = isInbound(operand), is_flagged = b.is_flagged[index];
-  const u32 message = b.message[index] = is_inbound ? link.nextIn() : link.nextOut();
+  const bool is_inbound = isInbound(operand);
+  const bool is_flagged = tile.protocol != Protocol::Simple && operand.role <= Role::FifoOut;
+  const u32 message = is_inbound ? link.nextIn() : link.nextOut();
   const Address slot = is_inbound ? link.slotIn(message, tile.protocol) : link.slotOut(message, tile.protocol);
-  b.address[index] = slot + operand.part * tile.tiling.part_bytes;
-  b.peer[index] = operand.peer;
+  b.ports[index] = {slot + operand.part * tile.tiling.part_bytes, message, operand.peer, is_flagged};
+  if (is_flagged) b.flagged_in = tile.number;
   if (operand.part != 0) return 0;
-  if (is_inbound) {
-    const u32 fault = link.awaitNotice(message);
-    if (!is_flagged) fenceAcquire();
-    return fault;
-  }
+  if (is_inbound) return link.awaitNotice(message, is_flagged);
   if (u32 fault = link.awaitRoom(message)) return fault;
   // Flags show the data's arrival, so its notice travels ahead of it.
   if (is_flagged) link.post(message);
@@ -95,17 +92,12 @@ ANYCCL_INLINE u32 claimMessage(const Tile& tile, Operand operand, u32 index) {
 
 // Likewise.
 ANYCCL_INLINE u32 claimFarMessage(const Tile& tile, Operand operand, u32 at, u32 index) {
-  Block& b = block();
   const FarEnd link = farEndOf(operand, at);
   const u32 bytes = bytesOfFarMessage(tile, operand);
   const FarEnd::Next next = link.next(isInbound(operand), bytes);
-  b.message[index] = next.message;
-  b.address[index] = next.slot + operand.part * farStride(tile);
+  block().ports[index] = {next.slot + operand.part * farStride(tile), next.message, 0, false};
   if (operand.part != 0) return 0;
-  if (!isInbound(operand)) return link.awaitRoom(next, bytes);
-  const u32 fault = link.awaitMessage(next.message, bytes);
-  fenceAcquire();
-  return fault;
+  return isInbound(operand) ? link.awaitMessage(next.message, bytes) : link.awaitRoom(next, bytes);
 }
 
 // Where this block's entries start, in the list that the step's last extra word points to.
@@ -113,7 +105,7 @@ ANYCCL_INLINE Address listOf(u32 at) { return block().program[extrasOf(at) + ste
 
 ANYCCL_INLINE void openList(const Tile& tile, Operand operand, u32 at) {
   Block& b = block();
-  b.address[0] = listOf(at);
+  b.ports[0].address = listOf(at);
   b.listed_sources = operand.chunk;
   b.listed_destinations = operand.part;
   b.misaligned_in = tile.number;  // Any of them may be.
@@ -121,11 +113,10 @@ ANYCCL_INLINE void openList(const Tile& tile, Operand operand, u32 at) {
 
 ANYCCL_INLINE void openOperand(const Tile& tile, Operand operand, u32 at, u32 index) {
   Block& b = block();
-  b.is_flagged[index] =
-      tile.protocol != Protocol::Simple && (operand.role == Role::FifoIn || operand.role == Role::FifoOut);
   u32 fault = 0;
   if (operand.role < Role::FifoIn) {
-    const Address address = b.address[index] = addressInMemory(tile, operand);
+    const Address address = addressInMemory(tile, operand);
+    b.ports[index] = {address, 0, 0, false};
     if (address % 16 != 0) b.misaligned_in = tile.number;
   } else if (!isFar(operand)) {
     fault = claimMessage(tile, operand, index);
@@ -139,16 +130,16 @@ ANYCCL_INLINE void openOperand(const Tile& tile, Operand operand, u32 at, u32 in
 
 // Between the step's barriers, when no thread reads the counters to number its part.
 ANYCCL_INLINE void countMessage(Operand operand, u32 at, u32 index) {
-  const u32 message = block().message[index];
+  const u32 message = block().ports[index].message;
   if (isFar(operand)) return farEndOf(operand, at).count(isInbound(operand), message);
   isInbound(operand) ? Link(operand.peer).countIn(message) : Link(operand.peer).countOut(message);
 }
 
 ANYCCL_INLINE void closeMessage(Operand operand, u32 at, u32 index) {
-  const u32 message = block().message[index];
+  const u32 message = block().ports[index].message;
   if (isInbound(operand)) {
     isFar(operand) ? farEndOf(operand, at).release(message) : Link(operand.peer).release(message);
-  } else if (!block().is_flagged[index]) {
+  } else if (!block().ports[index].is_flagged) {
     fenceRelease();  // Covers the stores of the whole block.
     isFar(operand) ? farEndOf(operand, at).post(message) : Link(operand.peer).post(message);
   }
@@ -160,7 +151,7 @@ ANYCCL_INLINE u32 runStep(const Tile& tile, u32 at) {
   const auto forEachOperand = [&](auto visit) {
     const u32 operands = operandsOf(stepAt(at));
     ANYCCL_NO_UNROLL
-    for (u32 i = threadIndex(); i < operands; i += blockThreads()) {
+    for (u32 i = blockThreads() - 1 - threadIndex(); i < operands; i += blockThreads()) {
       visit(bitCast<Operand>(b.program[at + 1 + i]), i);
     }
   };
@@ -169,18 +160,20 @@ ANYCCL_INLINE u32 runStep(const Tile& tile, u32 at) {
     measureFold(tile, operand, at, index);
     openOperand(tile, operand, at, index);
   });
-  blockBarrier();  // Every operand is ready.
+  lightBarrier();  // Every operand is ready.
   if (b.fault_in_open) return b.fault_in_open;
 
   if (stepAt(at).form == Form::List) {
-    forEachOperand(
-        [&](Operand, u32 index) { storeRelaxed<u64>(listOf(at) + 8 * index * b.team.channels, b.address[index]); });
+    forEachOperand([&](Operand, u32 index) {
+      storeRelaxed<u64>(listOf(at) + 8 * index * b.team.channels, b.ports[index].address);
+    });
     blockBarrier();
     return 0;
   }
 
-  const bool in_packs = tile.protocol == Protocol::Simple && b.misaligned_in != tile.number;
-  runFolds(stepAt(at), tile.bytes, in_packs ? Loop::Packs : Loop(tile.protocol), b.has_tail_in == tile.number);
+  const Loop plain = b.misaligned_in == tile.number ? Loop::Words : Loop::Packs;
+  runFolds(stepAt(at), tile.bytes, b.flagged_in == tile.number ? Loop(tile.protocol) : plain,
+           b.has_tail_in == tile.number);
   forEachOperand([&](Operand operand, u32 index) {
     if (finishesMessage(operand)) countMessage(operand, at, index);
   });

@@ -5,13 +5,15 @@
 
 namespace anyccl {
 
-// Up to 8.
+// The word at `address`, with the last of its `bytes` in place of those beyond: a branch would stop the loads from
+// overlapping.
 ANYCCL_INLINE u64 loadBytes(Address address, u32 bytes) {
+  u8 loaded[8];
+  ANYCCL_UNROLL
+  for (u32 at = 0; at < 8; at++) loaded[at] = loadRelaxed<u8>(address + smaller(at, bytes - 1));
   u64 word = 0;
   ANYCCL_UNROLL
-  for (u32 at = 0; at < 8; at++) {
-    if (at < bytes) word |= u64(loadRelaxed<u8>(address + at)) << 8 * at;
-  }
+  for (u32 at = 0; at < 8; at++) word |= u64(loaded[at]) << 8 * at;
   return word;
 }
 
@@ -29,10 +31,7 @@ ANYCCL_INLINE Pack requestWord(Address base, u32 offset, u32 end) {
   return pair;
 }
 
-ANYCCL_INLINE u64 takeWord(Address base, Pack pair) {
-  const u32 skew = base % 8;
-  return pair.low >> 8 * skew | pair.high << 1 << (63 - 8 * skew);
-}
+ANYCCL_INLINE u64 takeWord(u32 skew, Pack pair) { return pair.low >> 8 * skew | pair.high << 1 << (63 - 8 * skew); }
 
 // In the widest pieces that address and length allow: four at most.
 ANYCCL_INLINE void storeWord(Address base, u32 offset, u32 end, u64 word) {
@@ -54,10 +53,35 @@ template <u32 Words>
 struct Plain {
   using H = Hunk<8, Words>;
   static constexpr u32 kWords = Words;
-  static constexpr bool kHasFlags = false;
 
   ANYCCL_INLINE static bool involvesThread(H hunk) { return hunk.has(0); }
   ANYCCL_INLINE static u32 offset(H hunk, u32 word) { return hunk.offset(word); }
 };
+
+// A read of a thread's words from plain memory, in two halves, so that others can be in flight with it.
+template <class Encoding>
+class PlainRead {
+ public:
+  ANYCCL_INLINE void begin(Address base, typename Encoding::H hunk) {
+    skew_ = base % 8;
+    ANYCCL_UNROLL
+    for (u32 w = 0; w < Encoding::kWords; w++) pairs_[w] = requestWord(base, Encoding::offset(hunk, w), hunk.end);
+  }
+
+  ANYCCL_INLINE void complete(u64 (&words)[Encoding::kWords]) const {
+    ANYCCL_UNROLL
+    for (u32 w = 0; w < Encoding::kWords; w++) words[w] = takeWord(skew_, pairs_[w]);
+  }
+
+ private:
+  u32 skew_ = 0;
+  Pack pairs_[Encoding::kWords] = {};
+};
+
+template <class Encoding>
+ANYCCL_INLINE void writePlain(Address base, typename Encoding::H hunk, const u64 (&words)[Encoding::kWords]) {
+  ANYCCL_UNROLL
+  for (u32 w = 0; w < Encoding::kWords; w++) storeWord(base, Encoding::offset(hunk, w), hunk.end, words[w]);
+}
 
 }  // namespace anyccl

@@ -28,8 +28,6 @@ crate::declare::shared! {
         PAGE_AT = 16;
         /// Of a step, whose counts are bytes.
         MAX_OPERANDS = 252;
-        /// A far message of up to this length is in the first of its link's rooms.
-        FAR_SHORT_BYTES = 8 << 10;
         /// In [`Work::translations`]: the peers cannot reach this buffer.
         UNREACHABLE = 0xffff;
         /// Where a rank's journal is, from the start of its [`Status`], and its sizes.
@@ -211,7 +209,8 @@ crate::declare::shared! {
             /// As the journal has them. With `bytes`, the kinds decide what a direct schedule touches of each buffer.
             track: u16,
             kinds: u32,
-            unused: u32,
+            /// Shortens the staged schedule's tiles.
+            tile_bytes: u32,
         }
 
         /// The parameter of `anyccl_run`. Row `y` of the grid starts with work `y`.
@@ -329,7 +328,7 @@ crate::declare::shared! {
 
         /// The host writes the first 64 bytes, and kernels the rest. A rank's links lie in the order of their channels.
         FarLink {
-            /// For short messages and for long ones. They are the same unless the adapter reaches device memory.
+            /// A message is in the first if it fits there. They are the same unless the adapter reaches device memory.
             rooms: [Room; 2],
             /// As in a [`Notice`], with each message's length added to the fingerprint.
             stamps_in: [u64; SLOTS],

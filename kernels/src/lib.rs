@@ -20,6 +20,7 @@ const SOURCES: &[(&str, &str)] = &sources![
     "element.h",
     "far_link.h",
     "fault.h",
+    "fold_flagged.h",
     "fold_packs.h",
     "fold_words.h",
     "fp8.h",

@@ -29,7 +29,7 @@ struct Intrinsics {
   void (*warpUniform)(u32 value, u64 site);
   bool (*warpAny)(bool);
   void* (*shared)(const void* key, u64 bytes);
-  void (*barrier)(u64 site);
+  void (*barrier)(u64 site, bool orders_stores);
   Words (*load)(Access);
   void (*store)(Access, Words);
   Words (*loadLine)(Access);
@@ -114,12 +114,19 @@ T& blockShared() {
   return *static_cast<T*>(vgpu::driver->shared(&key, sizeof(T)));
 }
 
-inline void blockBarrier(u64 site = VGPU_SITE) { vgpu::driver->barrier(site); }
+inline void blockBarrier(u64 site = VGPU_SITE) { vgpu::driver->barrier(site, true); }
+inline void lightBarrier(u64 site = VGPU_SITE) { vgpu::driver->barrier(site, false); }
 
-inline Pack loadPack(Address base, u32 offset) { return vgpu::load<Pack>(base + offset, false); }
+inline Pack loadPack(Address base, u32 offset, bool is_wanted) {
+  return is_wanted ? vgpu::load<Pack>(base + offset, false) : Pack{};
+}
 inline void storePack(Address base, u32 offset, Pack pack) { vgpu::store(base + offset, pack, false); }
 
-inline Pack loadLine(Address base, u32 offset) {
+// Here each access to a line joins the warp.
+inline void joinWarp() {}
+
+inline Pack loadLine(Address base, u32 offset, bool is_wanted) {
+  if (!is_wanted) return {};
   const vgpu::Words words = vgpu::driver->loadLine({base + offset, 16, false});
   return {words.low, words.high};
 }
@@ -152,7 +159,8 @@ inline u32 fetchAddPrivate(Address address, u32 addend) { return vgpu::driver->f
 
 inline void fenceRelease() { vgpu::driver->release(); }
 // Loads are neither cached nor reordered here.
-inline void fenceAcquire() {}
+inline u64 loadFlag(Address address) { return loadRelaxed<u64>(address); }
+inline void acquireFlag() {}
 inline void fenceSequential() { vgpu::driver->release(); }
 
 inline void pause() { vgpu::driver->pause(); }

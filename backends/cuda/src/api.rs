@@ -27,11 +27,14 @@ macro_rules! api {
         #[expect(non_snake_case)]
         pub struct Api {
             $(pub $name: unsafe extern "C" fn($($parameter),*) -> Status,)*
+            /// From CUDA 12.
+            pub cuStreamGetId: Option<unsafe extern "C" fn(CUstream, *mut u64) -> Status>,
             cuGetErrorName: unsafe extern "C" fn(Status, *mut *const c_char) -> Status,
             _library: Library,
         }
 
         $(const _: unsafe fn($($parameter),*) -> CUresult = sys::$name;)*
+        const _: unsafe fn(CUstream, *mut u64) -> CUresult = sys::cuStreamGetId;
 
         impl Api {
             pub fn load(file: &str) -> Result<Self> {
@@ -43,6 +46,7 @@ macro_rules! api {
                 unsafe {
                     Ok(Self {
                         $($name: *library.get(stringify!($name)).map_err(|_| too_old(stringify!($name)))?,)*
+                        cuStreamGetId: library.get("cuStreamGetId").ok().map(|function| *function),
                         cuGetErrorName: *library.get("cuGetErrorName").map_err(|_| too_old("cuGetErrorName"))?,
                         _library: library,
                     })
@@ -99,6 +103,7 @@ api! {
     cuEventDestroy_v2(CUevent);
     cuEventRecord(CUevent, CUstream);
     cuEventSynchronize(CUevent);
+    cuEventQuery(CUevent);
 
     cuStreamGetCaptureInfo_v2(
         CUstream, *mut CUstreamCaptureStatus, *mut u64, *mut CUgraph, *mut *const CUgraphNode, *mut usize
@@ -115,6 +120,11 @@ api! {
 }
 
 impl Api {
+    /// The answer of a query.
+    pub fn is_ready(&self, call: &str, status: Status) -> Result<bool> {
+        if status.is(CUresult::CUDA_ERROR_NOT_READY) { Ok(false) } else { self.check(call, status).map(|()| true) }
+    }
+
     /// Turns a failure into an error that names the call.
     pub fn check(&self, call: &str, status: Status) -> Result<()> {
         if status.is(CUresult::CUDA_SUCCESS) { Ok(()) } else { Err(self.error(call, status)) }

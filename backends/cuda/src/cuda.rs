@@ -4,6 +4,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
+use anyccl_gpu::call;
 use anyccl_gpu::driver::*;
 use cudarc::driver::sys::CUdevice_attribute::*;
 use cudarc::driver::sys::CUpointer_attribute::*;
@@ -11,23 +12,6 @@ use cudarc::driver::sys::CUresult::*;
 use cudarc::driver::sys::{self, CUcontext, CUdevice, CUdevice_attribute, CUipcMemHandle, CUmodule};
 
 use crate::api::Api;
-
-macro_rules! call {
-    ($api:expr, $name:ident($($argument:expr),*)) => {
-        $api.check(stringify!($name), ($api.$name)($($argument),*))
-    };
-}
-
-/// Calls a function whose first parameter receives the result.
-macro_rules! get {
-    ($api:expr, $name:ident(_ $(, $argument:expr)*)) => {{
-        let mut result = std::mem::zeroed();
-        call!($api, $name(&raw mut result $(, $argument)*)).map(|()| result)
-    }};
-}
-
-/// What [`Driver::enter`] returns when it had nothing to do.
-const UNCHANGED: Previous = Previous(usize::MAX);
 
 pub struct Cuda {
     api: Api,
@@ -51,13 +35,15 @@ impl Cuda {
                 return Err(no_device());
             }
             api.check("cuInit", status)?;
-            let devices = (0..get!(api, cuDeviceGetCount(_))?)
-                .map(|index| Ok(Device { handle: get!(api, cuDeviceGet(_, index))?, primary_context: OnceLock::new() }))
+            let devices = (0..call!(api, cuDeviceGetCount(_))?)
+                .map(|index| {
+                    Ok(Device { handle: call!(api, cuDeviceGet(_, index))?, primary_context: OnceLock::new() })
+                })
                 .collect::<Result<Vec<_>>>()?;
             if devices.is_empty() {
                 return Err(no_device());
             }
-            Ok(Self { version: get!(api, cuDriverGetVersion(_))?, api, devices })
+            Ok(Self { version: call!(api, cuDriverGetVersion(_))?, api, devices })
         }
     }
 
@@ -71,18 +57,18 @@ impl Cuda {
             return Ok(context as _);
         }
         // SAFETY: the call only fills in its result. Racing threads get the same context.
-        let context = unsafe { get!(self.api, cuDevicePrimaryCtxRetain(_, device.handle)) }?;
+        let context = unsafe { call!(self.api, cuDevicePrimaryCtxRetain(_, device.handle)) }?;
         Ok(*device.primary_context.get_or_init(|| context as usize) as _)
     }
 
     fn current_handle(&self) -> Result<CUdevice> {
         // SAFETY: the call only fills in its result.
-        unsafe { get!(self.api, cuCtxGetDevice(_)) }
+        unsafe { call!(self.api, cuCtxGetDevice(_)) }
     }
 
     fn attribute(&self, device: CUdevice, attribute: CUdevice_attribute) -> Result<u32> {
         // SAFETY: the call only fills in its result.
-        Ok(unsafe { get!(self.api, cuDeviceGetAttribute(_, attribute, device)) }? as u32)
+        Ok(unsafe { call!(self.api, cuDeviceGetAttribute(_, attribute, device)) }? as u32)
     }
 
     /// 90 for `sm_90`.
@@ -97,7 +83,7 @@ impl Cuda {
         let mut refusals = String::new();
         for (name, image) in anyccl_kernels_cuda::images_for(capability) {
             // SAFETY: the image is a static cubin or terminated PTX.
-            match unsafe { get!(self.api, cuModuleLoadData(_, image.as_ptr().cast())) } {
+            match unsafe { call!(self.api, cuModuleLoadData(_, image.as_ptr().cast())) } {
                 Ok(module) => return Ok(module),
                 Err(error) => refusals += &format!("; {name}: {error}"),
             }
@@ -134,13 +120,13 @@ impl Driver for Cuda {
             Ok(Properties {
                 name: CStr::from_ptr(name.as_ptr()).to_string_lossy().into_owned(),
                 architecture: format!("sm_{}", self.capability(device)?),
-                uuid: get!(self.api, cuDeviceGetUuid_v2(_, device))?.bytes.map(|byte| byte as _),
+                uuid: call!(self.api, cuDeviceGetUuid_v2(_, device))?.bytes.map(|byte| byte as _),
                 bus: CStr::from_ptr(bus.as_ptr()).to_string_lossy().into_owned(),
-                memory_bytes: get!(self.api, cuDeviceTotalMem_v2(_, device))? as u64,
+                memory_bytes: call!(self.api, cuDeviceTotalMem_v2(_, device))? as u64,
                 multiprocessors: self.attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
                 warp_size: self.attribute(device, CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,
                 max_block_threads: self.attribute(device, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
-                fences_coarse_memory: true,
+                coarse_reach: Reach::All,
             })
         }
     }
@@ -154,9 +140,9 @@ impl Driver for Cuda {
         let context = self.primary_context(ordinal)?;
         // SAFETY: a retained context is live.
         unsafe {
-            let previous = get!(self.api, cuCtxGetCurrent(_))?;
+            let previous = call!(self.api, cuCtxGetCurrent(_))?;
             if previous == context {
-                return Ok(UNCHANGED);
+                return Ok(Previous::UNCHANGED);
             }
             call!(self.api, cuCtxSetCurrent(context))?;
             Ok(Previous(previous as usize))
@@ -164,7 +150,7 @@ impl Driver for Cuda {
     }
 
     fn leave(&self, previous: Previous) {
-        if previous != UNCHANGED {
+        if previous != Previous::UNCHANGED {
             // SAFETY: `enter` found this context, or null, current. It fails only if the application destroyed it.
             unsafe { (self.api.cuCtxSetCurrent)(previous.0 as _) };
         }
@@ -176,7 +162,7 @@ impl Driver for Cuda {
             return Ok(true);
         }
         // SAFETY: the call only fills in its result.
-        if unsafe { get!(self.api, cuDeviceCanAccessPeer(_, current, other)) }? == 0 {
+        if unsafe { call!(self.api, cuDeviceCanAccessPeer(_, current, other)) }? == 0 {
             return Ok(false);
         }
         // SAFETY: a retained context is live.
@@ -197,25 +183,18 @@ impl Driver for Cuda {
     fn load_kernels(&self, names: &[&CStr]) -> Result<Vec<Function>> {
         let module = self.load_module()?;
         // SAFETY: the module is never unloaded. Under lazy loading, this call is what loads a kernel.
-        let find = |name: &&CStr| unsafe { get!(self.api, cuModuleGetFunction(_, module, name.as_ptr())) };
+        let find = |name: &&CStr| unsafe { call!(self.api, cuModuleGetFunction(_, module, name.as_ptr())) };
         names.iter().map(|name| Ok(Function(find(name)? as usize))).collect()
     }
 
     fn resident_blocks(&self, function: Function, threads: u32) -> Result<u32> {
         let (function, threads) = (function.0 as _, threads as i32);
         // SAFETY: functions are never unloaded.
-        Ok(unsafe { get!(self.api, cuOccupancyMaxActiveBlocksPerMultiprocessor(_, function, threads, 0)) }? as u32)
+        Ok(unsafe { call!(self.api, cuOccupancyMaxActiveBlocksPerMultiprocessor(_, function, threads, 0)) }? as u32)
     }
 
-    unsafe fn launch(
-        &self,
-        function: Function,
-        [x, y]: [u32; 2],
-        threads: u32,
-        parameters: &[u8],
-        used: usize,
-        stream: Stream,
-    ) -> Result<()> {
+    unsafe fn launch(&self, launch: Launch<'_>, stream: Stream, end: Option<Event>) -> Result<()> {
+        let Launch { function, grid: [x, y], threads, parameters, used } = launch;
         // The driver accepts a buffer shorter than the kernel's parameter, and then has less to send.
         let mut bytes = used.min(parameters.len());
         let mut extra: [*mut c_void; 5] = [
@@ -225,9 +204,12 @@ impl Driver for Cuda {
             (&raw mut bytes).cast(),
             sys::CU_LAUNCH_PARAM_END_AS_INT as _,
         ];
-        let (function, stream, extra) = (function.0 as _, stream.0 as _, extra.as_mut_ptr());
+        let (function, handle, extra) = (function.0 as _, stream.0 as _, extra.as_mut_ptr());
         // SAFETY: the driver copies the parameters before it returns; the caller vouches for the rest.
-        unsafe { call!(self.api, cuLaunchKernel(function, x, y, 1, threads, 1, 1, 0, stream, null_mut(), extra)) }
+        unsafe {
+            call!(self.api, cuLaunchKernel(function, x, y, 1, threads, 1, 1, 0, handle, null_mut(), extra))?;
+            end.map_or(Ok(()), |end| self.record(end, stream))
+        }
     }
 
     unsafe fn launch_on_host(&self, function: HostFunction, argument: usize, stream: Stream) -> Result<()> {
@@ -244,14 +226,14 @@ impl Driver for Cuda {
         // SAFETY: the caller's promise; the other results are optional.
         unsafe {
             call!(self.api, cuStreamGetCaptureInfo_v2(stream, state, null_mut(), &mut graph, null_mut(), null_mut()))?;
-            let object = get!(self.api, cuUserObjectCreate(_, argument as _, Some(function), 1, NO_SYNC))?;
+            let object = call!(self.api, cuUserObjectCreate(_, argument as _, Some(function), 1, NO_SYNC))?;
             call!(self.api, cuGraphRetainUserObject(graph, object, 1, MOVE))
         }
     }
 
     fn allocate(&self, bytes: usize, _: Coherence) -> Result<Address> {
         // SAFETY: the call only fills in its result.
-        unsafe { get!(self.api, cuMemAlloc_v2(_, bytes)) }
+        unsafe { call!(self.api, cuMemAlloc_v2(_, bytes)) }
     }
 
     unsafe fn free(&self, address: Address) -> Result<()> {
@@ -264,7 +246,7 @@ impl Driver for Cuda {
         // SAFETY: the caller's promise.
         unsafe {
             call!(self.api, cuMemHostRegister_v2(host.cast(), bytes, flags))?;
-            get!(self.api, cuMemHostGetDevicePointer_v2(_, host.cast(), 0)).inspect_err(|_| drop(self.unpin(host)))
+            call!(self.api, cuMemHostGetDevicePointer_v2(_, host.cast(), 0)).inspect_err(|_| drop(self.unpin(host)))
         }
     }
 
@@ -315,14 +297,14 @@ impl Driver for Cuda {
 
     unsafe fn ipc_export(&self, base: Address) -> Result<IpcHandle> {
         // SAFETY: the caller's promise.
-        Ok(unsafe { get!(self.api, cuIpcGetMemHandle(_, base)) }?.reserved.map(|byte| byte as _))
+        Ok(unsafe { call!(self.api, cuIpcGetMemHandle(_, base)) }?.reserved.map(|byte| byte as _))
     }
 
     fn ipc_open(&self, handle: &IpcHandle) -> Result<Address> {
         let handle = CUipcMemHandle { reserved: handle.map(|byte| byte as _) };
         let flags = sys::CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32;
         // SAFETY: the driver validates the handle.
-        unsafe { get!(self.api, cuIpcOpenMemHandle_v2(_, handle, flags)) }
+        unsafe { call!(self.api, cuIpcOpenMemHandle_v2(_, handle, flags)) }
     }
 
     unsafe fn ipc_close(&self, address: Address) -> Result<()> {
@@ -333,7 +315,7 @@ impl Driver for Cuda {
     fn create_stream(&self) -> Result<Stream> {
         let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: the call only fills in its result.
-        Ok(Stream(unsafe { get!(self.api, cuStreamCreate(_, flags)) }? as usize))
+        Ok(Stream(unsafe { call!(self.api, cuStreamCreate(_, flags)) }? as usize))
     }
 
     unsafe fn destroy_stream(&self, stream: Stream) -> Result<()> {
@@ -348,14 +330,19 @@ impl Driver for Cuda {
 
     unsafe fn is_idle(&self, stream: Stream) -> Result<bool> {
         // SAFETY: the caller's promise.
-        let status = unsafe { (self.api.cuStreamQuery)(stream.0 as _) };
-        if status.is(CUDA_ERROR_NOT_READY) { Ok(false) } else { self.api.check("cuStreamQuery", status).map(|()| true) }
+        self.api.is_ready("cuStreamQuery", unsafe { (self.api.cuStreamQuery)(stream.0 as _) })
+    }
+
+    unsafe fn stream_id(&self, stream: Stream) -> Result<Option<u64>> {
+        let (Some(get_id), mut id) = (self.api.cuStreamGetId, 0) else { return Ok(None) };
+        // SAFETY: the caller's promise.
+        self.api.check("cuStreamGetId", unsafe { get_id(stream.0 as _, &mut id) }).map(|()| Some(id))
     }
 
     fn create_event(&self) -> Result<Event> {
         let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
         // SAFETY: the call only fills in its result.
-        Ok(Event(unsafe { get!(self.api, cuEventCreate(_, flags)) }? as usize))
+        Ok(Event(unsafe { call!(self.api, cuEventCreate(_, flags)) }? as usize))
     }
 
     unsafe fn destroy_event(&self, event: Event) -> Result<()> {
@@ -376,6 +363,15 @@ impl Driver for Cuda {
     unsafe fn synchronize_event(&self, event: Event) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { call!(self.api, cuEventSynchronize(event.0 as _)) }
+    }
+
+    unsafe fn has_happened(&self, event: Event) -> Result<bool> {
+        // SAFETY: the caller's promise.
+        self.api.is_ready("cuEventQuery", unsafe { (self.api.cuEventQuery)(event.0 as _) })
+    }
+
+    fn ties_events_to_streams(&self) -> bool {
+        false
     }
 
     unsafe fn capture_id(&self, stream: Stream) -> Result<Option<u64>> {
@@ -406,7 +402,7 @@ impl Driver for Cuda {
         // SAFETY: the caller's promise; an instantiated graph outlives its template.
         unsafe {
             call!(self.api, cuStreamEndCapture(stream.0 as _, &mut graph))?;
-            let instantiated = get!(self.api, cuGraphInstantiateWithFlags(_, graph, 0));
+            let instantiated = call!(self.api, cuGraphInstantiateWithFlags(_, graph, 0));
             call!(self.api, cuGraphDestroy(graph))?;
             Ok(Graph(instantiated? as usize))
         }

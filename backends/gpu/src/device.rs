@@ -46,8 +46,12 @@ impl Device for Gpu {
     fn locate(&self, address: usize, bytes: usize) -> Result<Located> {
         let refuse = |cause: String| Err(Error::InvalidArgument(format!("the buffer at {address:#x} {cause}")));
         let private = |address| Ok(Located { address, shared_in_process: false });
-        let (_entered, own) = (self.enter()?, self.ordinal());
-        match self.driver().memory_at(address as u64)? {
+        let (own, look_up) = (self.ordinal(), || self.driver().memory_at(address as u64));
+        let memory = match look_up() {
+            Ok(memory @ Memory::Device { .. }) => memory,
+            _ => self.enter().and_then(|_entered| Ok(look_up()?))?,
+        };
+        match memory {
             Memory::Device { base, bytes: allocated, shareable, ordinal } => {
                 // Other kinds of allocation may continue in the next one.
                 let room = base + allocated - address as u64;

@@ -1,7 +1,7 @@
 //! Device memory that the adapter reads and writes: the slots of far links' long messages.
 
 use anyccl_core::{Error, Peers, Result};
-use anyccl_kernels::abi::{FAR_SHORT_BYTES, SLOTS};
+use anyccl_kernels::abi::SLOTS;
 use anyccl_transport::{DEPTH, DeviceEnd, DeviceFabric, DeviceSlots};
 
 use crate::Gpu;
@@ -9,7 +9,7 @@ use crate::driver::{Address, Coherence};
 use crate::memory::Allocation;
 use crate::retire::Retiring;
 
-const _: () = assert!(SLOTS == DEPTH && FAR_SHORT_BYTES == DeviceFabric::SHORT_BYTES);
+const _: () = assert!(SLOTS == DEPTH);
 
 /// It must outlive the pipes that use its slots.
 pub struct Direct {

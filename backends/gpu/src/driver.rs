@@ -4,6 +4,8 @@ use std::ffi::{CStr, c_void};
 
 pub use anyccl_transport::DeviceInterface;
 
+pub use crate::reach::Reach;
+
 /// A failed driver call, or the reason why there is no driver.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
@@ -39,6 +41,34 @@ handles! {
     Previous
 }
 
+impl Previous {
+    /// What [`Driver::enter`] returns when it had nothing to do.
+    pub const UNCHANGED: Self = Self(usize::MAX);
+}
+
+/// Calls an entry point in a vendor's table, whose `check` turns a failure into an error that names the call. A first
+/// argument of `_` receives the result.
+#[macro_export]
+macro_rules! call {
+    ($api:expr, $name:ident(_ $(, $argument:expr)*)) => {{
+        let mut result = std::mem::zeroed();
+        $crate::call!($api, $name(&raw mut result $(, $argument)*)).map(|()| result)
+    }};
+    ($api:expr, $name:ident($($argument:expr),*)) => {
+        $api.check(stringify!($name), ($api.$name)($($argument),*))
+    };
+}
+
+#[derive(Clone, Copy)]
+pub struct Launch<'a> {
+    pub function: Function,
+    pub grid: [u32; 2],
+    pub threads: u32,
+    /// The kernel's whole parameter block, of which it reads only the first `used` bytes.
+    pub parameters: &'a [u8],
+    pub used: usize,
+}
+
 /// Runs on a thread of the driver's, and must neither call the driver nor wait for a device.
 pub type HostFunction = unsafe extern "C" fn(*mut c_void);
 
@@ -58,8 +88,7 @@ pub struct Properties {
     pub multiprocessors: u32,
     pub warp_size: u32,
     pub max_block_threads: u32,
-    /// Whether fences make [`Coherence::Coarse`] memory coherent between running kernels of this and other devices.
-    pub fences_coarse_memory: bool,
+    pub coarse_reach: Reach,
 }
 
 /// What an address refers to.
@@ -120,16 +149,8 @@ pub trait Driver: Send + Sync + 'static {
     fn load_kernels(&self, names: &[&CStr]) -> Result<Vec<Function>>;
     /// How many blocks of `threads` threads one multiprocessor runs at once.
     fn resident_blocks(&self, function: Function, threads: u32) -> Result<u32>;
-    /// `parameters` is the kernel's whole parameter block, of which it reads only the first `used` bytes.
-    unsafe fn launch(
-        &self,
-        function: Function,
-        grid: [u32; 2],
-        threads: u32,
-        parameters: &[u8],
-        used: usize,
-        stream: Stream,
-    ) -> Result<()>;
+    /// Records `end` after the kernel. With one, the stream must not be capturing.
+    unsafe fn launch(&self, launch: Launch<'_>, stream: Stream, end: Option<Event>) -> Result<()>;
     /// Calls `function` in stream order: later work waits for it. In a graph, each replay calls it.
     unsafe fn launch_on_host(&self, function: HostFunction, argument: usize, stream: Stream) -> Result<()>;
     /// Calls `function`, on any thread, once the graph that is capturing `stream` and all its instances have been
@@ -143,7 +164,8 @@ pub trait Driver: Send + Sync + 'static {
     unsafe fn pin(&self, host: *mut u8, bytes: usize) -> Result<Address>;
     /// May wait for the whole device.
     unsafe fn unpin(&self, host: *mut u8) -> Result<()>;
-    /// Leaves no error behind for the application to find, whatever the address.
+    /// Leaves no error behind for the application to find, whatever the address. Whichever device is current, if any, an
+    /// answer of [`Memory::Device`] is right.
     fn memory_at(&self, address: Address) -> Result<Memory>;
     /// Copies in stream order, in whichever direction the addresses imply.
     unsafe fn copy(&self, to: Address, from: Address, bytes: usize, stream: Stream) -> Result<()>;
@@ -160,6 +182,8 @@ pub trait Driver: Send + Sync + 'static {
     unsafe fn destroy_stream(&self, stream: Stream) -> Result<()>;
     unsafe fn synchronize(&self, stream: Stream) -> Result<()>;
     unsafe fn is_idle(&self, stream: Stream) -> Result<bool>;
+    /// Of a stream that is not capturing. Unlike a handle, it never names another. `None` if the driver has no ids.
+    unsafe fn stream_id(&self, stream: Stream) -> Result<Option<u64>>;
 
     /// An event without timing.
     fn create_event(&self) -> Result<Event>;
@@ -168,6 +192,10 @@ pub trait Driver: Send + Sync + 'static {
     /// Orders the stream's later work after the event. If that was captured, the stream must be in its capture.
     unsafe fn wait_event(&self, stream: Stream, event: Event) -> Result<()>;
     unsafe fn synchronize_event(&self, event: Event) -> Result<()>;
+    unsafe fn has_happened(&self, event: Event) -> Result<bool>;
+    /// Whether an event is of use only while the stream that [`Driver::record`] put it in lives and does not capture.
+    /// That is never so with the end of a launch.
+    fn ties_events_to_streams(&self) -> bool;
 
     /// The id of the capture that the stream is part of.
     unsafe fn capture_id(&self, stream: Stream) -> Result<Option<u64>>;

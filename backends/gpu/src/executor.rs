@@ -12,15 +12,15 @@ use crate::control::GpuControl;
 use crate::driver::{Address, Coherence, Memory};
 use crate::far::{FarLinks, FarUse};
 use crate::import::Imported;
-use crate::launch::{self, Order};
 use crate::layout::{self, Layout};
 use crate::memory::{Allocation, Pinned};
+use crate::order::Order;
 use crate::packing::Packer;
 use crate::pool::Pool;
 use crate::profile::Profiler;
 use crate::program::{Code, Context, Program};
 use crate::retire::{self, Entanglement, Retiring};
-use crate::{Gpu, lease, program};
+use crate::{Gpu, launch, lease, program};
 
 /// Pinned in advance for the pages of long programs, where pinning later could hang.
 const SPARE_PROGRAM_BYTES: usize = 256 << 10;
@@ -37,6 +37,8 @@ pub struct GpuExecutor {
     pub(crate) team: Team,
     /// How many of the team's ranks are on this GPU.
     pub(crate) sharing: usize,
+    /// Whether its peers may work in its buffers.
+    can_offer: bool,
     pub(crate) packer: Packer,
     placement: Placement,
     layout: Layout,
@@ -91,9 +93,10 @@ impl GpuExecutor {
         if (0..team.ranks()).any(|peer| peer != team.rank && is_close(peer)) {
             pool.reserve(SPARE_PROGRAM_BYTES + far.as_ref().map_or(0, FarLinks::likely_bytes))?;
         }
+        let sharing = layout::sharing(team, team.rank);
         let executor = Self {
             memory,
-            order: Order::new(gpu)?,
+            order: Order::new(gpu, control.clone())?,
             profiler: peers
                 .profile
                 .clone()
@@ -103,7 +106,8 @@ impl GpuExecutor {
             pool,
             gpu,
             team: team.clone(),
-            sharing: layout::sharing(team, team.rank),
+            sharing,
+            can_offer: sharing == team.ranks() || gpu.properties().coarse_reach.covers(&team.islands, team.rank),
             packer: Packer::default(),
             placement,
             layout,
@@ -118,6 +122,17 @@ impl GpuExecutor {
             executor.control.start_counting_at(team.config().first_count, executor.inbox)?;
         }
         Ok((executor, export))
+    }
+
+    /// Waits for the launches that are not in graphs, and until what they have sent is on its way.
+    pub fn finish(&self) -> Result<()> {
+        self.order.synchronize()?;
+        self.far.iter().for_each(FarLinks::flush);
+        Ok(())
+    }
+
+    pub fn is_in_graph(&self) -> bool {
+        self.order.capture.is_some()
     }
 
     pub fn device_bytes(&self) -> usize {
@@ -198,7 +213,6 @@ impl GpuExecutor {
             Scalar::Bits(bits) => (bits, 0),
             Scalar::At(address) => (address as u64, data_type.bytes() as u8),
         };
-        let can_offer = self.sharing == ranks || self.gpu.properties().fences_coarse_memory;
         let transfer = |track: usize| (self.layout.sequences_at(track), self.layout.channels);
         let (sequences_at, first_channel) = match task.track {
             Track::Collectives => (offset_of!(abi::Workspace, sequences), 0),
@@ -217,7 +231,7 @@ impl GpuExecutor {
             fingerprint: task.fingerprint,
             program: program.offset,
             lane_words: program.lane_words,
-            translations: work.translations.filter(|_| can_offer).unwrap_or([UNREACHABLE as u16; 2]),
+            translations: work.translations.filter(|_| self.can_offer).unwrap_or([UNREACHABLE as u16; 2]),
             first_sequence: (sequences_at / size_of::<u32>()) as u16,
             first_channel: first_channel as u8,
             lanes: program.lanes,
@@ -232,6 +246,7 @@ impl GpuExecutor {
             scalar_bytes,
             track: journal::index_of(task.track) as u16,
             kinds: journal::kinds(task),
+            tile_bytes: u32::try_from(task.tile_bytes).unwrap_or(u32::MAX),
             ..Zeroable::zeroed()
         }
     }
@@ -249,11 +264,8 @@ impl Executor for GpuExecutor {
         }
         self.control.describe_team(addresses, self.profiler.as_ref().map_or([0; 2], |it| it.logs))?;
         let word = |inbox: Address| if inbox == 0 { 0 } else { inbox + 8 * position as u64 };
-        let (probe, loaded) = (Probe { addresses: addresses.map(word), value: probe, clock: 0 }, self.gpu.loaded()?);
         // SAFETY: each address is a word of an inbox that has just been mapped.
-        self.gpu.finish(|driver, stream| unsafe {
-            driver.launch(loaded.probe, [1, 1], loaded.threads, bytemuck::bytes_of(&probe), size_of::<Probe>(), stream)
-        })
+        unsafe { self.gpu.probe(&Probe { addresses: addresses.map(word), value: probe, clock: 0 }) }
     }
 
     fn probes(&self) -> Result<Vec<u64>> {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use anyccl_core::device::Control;
 use anyccl_core::schedule::{Fold, Lane, Operand, Schedule};
 use anyccl_core::{Channel, Error, Fault, FaultKind, Peers, Result};
-use anyccl_kernels::abi::{FAR_SHORT_BYTES, FarLink, SLOTS};
-use anyccl_transport::DeviceEnd;
+use anyccl_kernels::abi::{FarLink, SLOTS};
+use anyccl_transport::{DeviceEnd, DeviceFabric};
 
 use crate::Gpu;
 use crate::control::{GpuControl, first_message_count};
@@ -115,7 +115,7 @@ impl FarLinks {
         let strangers = strangers.len();
         let direct = self.reserve_direct(missing.iter().filter(|(_, peer)| self.peers.uses_fabric(*peer)).count());
         let staged_bytes = (missing.len() - direct) * room_bytes(self.layout.slot_bytes());
-        pool.reserve(strangers * heads_bytes + direct * room_bytes(FAR_SHORT_BYTES) + staged_bytes)?;
+        pool.reserve(strangers * heads_bytes + direct * room_bytes(DeviceFabric::SHORT_BYTES) + staged_bytes)?;
         // Even a rank without far links has one, to tell the other islands of its fault.
         if self.proxy.is_none() {
             self.proxy = Some(Proxy::start(self.peers.clone(), self.control.clone(), self.bell.clone())?);

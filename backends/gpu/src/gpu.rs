@@ -3,9 +3,10 @@
 use std::sync::OnceLock;
 
 use anyccl_core::{Error, Result};
+use anyccl_kernels::abi::Probe;
 use parking_lot::Mutex;
 
-use crate::driver::{self, Address, Driver, Function, Previous, Properties, RELAXED_CAPTURE};
+use crate::driver::{self, Address, Driver, Function, Launch, Previous, Properties, RELAXED_CAPTURE};
 
 /// `kMaxBlockThreads` in the device source.
 const MAX_BLOCK_THREADS: u32 = 512;
@@ -25,13 +26,20 @@ struct Known {
 /// What is made on the device when it is first used, and kept.
 pub(crate) struct Loaded {
     pub run: Function,
-    pub probe: Function,
+    probe: Function,
     pub threads: u32,
     /// How many blocks of `run` the device holds at once.
     pub resident_blocks: usize,
     pub reaches_pageable_memory: bool,
     /// For the library's own copies.
     pub stream: driver::Stream,
+}
+
+impl Loaded {
+    pub fn launch_of<'a>(&self, probe: &'a Probe) -> Launch<'a> {
+        let parameters = bytemuck::bytes_of(probe);
+        Launch { function: self.probe, grid: [1, 1], threads: self.threads, parameters, used: parameters.len() }
+    }
 }
 
 impl PartialEq for Gpu {
@@ -122,6 +130,16 @@ impl Gpu {
         work(self.driver(), stream)?;
         // SAFETY: the stream is never destroyed.
         Ok(unsafe { self.driver().synchronize(stream) }?)
+    }
+
+    /// Returns when it is done.
+    ///
+    /// # Safety
+    /// Each of its nonzero addresses must be that of a word that kernels may write.
+    pub(crate) unsafe fn probe(self, probe: &Probe) -> Result<()> {
+        let launch = self.loaded()?.launch_of(probe);
+        // SAFETY: passed on from the caller.
+        self.finish(|driver, stream| unsafe { driver.launch(launch, stream, None) })
     }
 
     /// Copies in any direction, and returns when that is done.

@@ -242,7 +242,7 @@ impl Layout {
             scratch_bytes: self.scratch_bytes(),
             ll_bytes: self.ll_room / 2,
             ll128_bytes: self.ll128_room / LINE_BYTES * LINE_DATA_BYTES,
-            shortens_tiles: false,
+            shortens_tiles: true,
             reaches_buffers,
         }
     }

@@ -13,11 +13,13 @@ mod launch;
 mod layout;
 mod lease;
 mod memory;
+mod order;
 mod packing;
 mod pool;
 mod profile;
 mod program;
 mod proxy;
+mod reach;
 mod retire;
 mod stream;
 

@@ -1,9 +1,9 @@
 //! Frees memory when that is safe.
 //!
 //! An inbox must outlast the peers that write it, and device memory the other processes' mappings of it. And freeing
-//! waits for the device, which never ends if a kernel there waits for a rank that the freeing thread has yet to
-//! launch. That takes two ranks of a communicator in one process. Lastly, a graph may be replayed after its
-//! communicator has been destroyed.
+//! waits for the device, which never ends if a kernel there waits for something that the freeing thread has yet to do:
+//! to launch another rank of its communicator, or to abort it. Lastly, a graph may be replayed after its communicator
+//! has been destroyed.
 
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
@@ -14,6 +14,7 @@ use anyccl_core::Roster;
 use parking_lot::Mutex;
 
 use crate::lease::Leases;
+use crate::order::Activity;
 
 /// Past this, running out of memory is the greater risk.
 const MOST_RETIRED_BYTES: usize = 1 << 30;
@@ -28,16 +29,22 @@ struct Retired {
 
 struct Heap {
     entangled: usize,
+    /// Of the ranks in this process.
+    activities: Vec<Weak<Activity>>,
     retired: Vec<Retired>,
     /// The graphs of each rank that they have outlived, and when that ended.
     orphans: Vec<(Weak<()>, Instant)>,
 }
 
-static HEAP: Mutex<Heap> = Mutex::new(Heap { entangled: 0, retired: Vec::new(), orphans: Vec::new() });
+static HEAP: Mutex<Heap> =
+    Mutex::new(Heap { entangled: 0, activities: Vec::new(), retired: Vec::new(), orphans: Vec::new() });
 
 pub fn free_what_is_safe() {
     let mut heap = HEAP.lock();
-    if heap.entangled > 0 && heap.retired.iter().map(|retired| retired.bytes).sum::<usize>() <= MOST_RETIRED_BYTES {
+    heap.activities.retain(|activity| activity.strong_count() > 0);
+    let may_hang = || heap.entangled > 0 || heap.activities.iter().filter_map(Weak::upgrade).any(|it| it.may_run());
+    let bytes = heap.retired.iter().map(|retired| retired.bytes).sum::<usize>();
+    if heap.retired.is_empty() || (bytes <= MOST_RETIRED_BYTES && may_hang()) {
         return;
     }
     heap.orphans.retain(|(graphs, _)| graphs.strong_count() > 0);
@@ -47,6 +54,11 @@ pub fn free_what_is_safe() {
         heap.retired.extract_if(.., |retired| !is_in_graph(retired) && (retired.is_unused)()).collect();
     drop(heap);
     drop(unused);
+}
+
+/// Frees nothing while the rank's kernels may be running.
+pub fn heed(activity: Weak<Activity>) {
+    HEAP.lock().activities.push(activity);
 }
 
 /// Keeps all that a rank's kernels can reach, which includes the inboxes of its peers in this process, for as long as

@@ -61,12 +61,9 @@ impl Stream {
 
     /// Launches a kernel that does nothing: the least that a call can cost.
     pub fn launch_empty(&self) -> Result<()> {
-        let (loaded, _entered, nowhere) = (self.gpu.loaded()?, self.gpu.enter()?, Probe::zeroed());
-        let parameters = bytemuck::bytes_of(&nowhere);
+        let (loaded, _entered) = (self.gpu.loaded()?, self.gpu.enter()?);
         // SAFETY: a probe without addresses touches no memory.
-        Ok(unsafe {
-            self.gpu.driver().launch(loaded.probe, [1, 1], loaded.threads, parameters, parameters.len(), self.handle)
-        }?)
+        Ok(unsafe { self.gpu.driver().launch(loaded.launch_of(&Probe::zeroed()), self.handle, None) }?)
     }
 
     /// Records what `body` puts into the stream, and runs none of it.
@@ -112,7 +109,7 @@ impl Drop for Graph {
     }
 }
 
-/// Its device must be current for `record` and `precede`, and their streams live.
+/// Its device must be current for the unsafe methods, and their streams live.
 pub(crate) struct Event {
     gpu: Gpu,
     handle: driver::Event,
@@ -127,6 +124,28 @@ impl Event {
     pub unsafe fn record(&self, stream: driver::Stream) -> Result<()> {
         // SAFETY: passed on from the caller.
         Ok(unsafe { self.gpu.driver().record(self.handle, stream) }?)
+    }
+
+    /// As [`record`](Self::record) outside a capture, for an event that the host will ask about.
+    pub unsafe fn record_for_host(&self, stream: driver::Stream) -> Result<()> {
+        let (driver, nowhere) = (self.gpu.driver(), Probe::zeroed());
+        // SAFETY: passed on from the caller. A probe without addresses touches no memory.
+        unsafe {
+            match driver.ties_events_to_streams() {
+                true => Ok(driver.launch(self.gpu.loaded()?.launch_of(&nowhere), stream, Some(self.handle))?),
+                false => self.record(stream),
+            }
+        }
+    }
+
+    pub fn handle(&self) -> driver::Event {
+        self.handle
+    }
+
+    pub fn has_happened(&self) -> Result<bool> {
+        let _entered = self.gpu.enter_aside()?;
+        // SAFETY: this owns it.
+        Ok(unsafe { self.gpu.driver().has_happened(self.handle) }?)
     }
 
     /// Orders the stream's later work after the event.

@@ -8,6 +8,9 @@ pub const INVALID_VALUE: Status = 1;
 pub const NO_DEVICE: Status = 100;
 pub const NOT_READY: Status = 600;
 pub const PEER_ACCESS_ALREADY_ENABLED: Status = 704;
+pub const NOT_SUPPORTED: Status = 801;
+
+pub const VERSION_6_2: c_int = 60_200_000;
 
 pub const STREAM_LEGACY: usize = 1;
 pub const STREAM_NON_BLOCKING: c_uint = 1;

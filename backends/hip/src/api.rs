@@ -56,6 +56,7 @@ macro_rules! with_entry_points {
             hipEventDestroy(Pointer) -> Status;
             hipEventRecord(Pointer, Pointer) -> Status;
             hipEventSynchronize(Pointer) -> Status;
+            hipEventQuery(Pointer) -> Status;
 
             hipStreamGetCaptureInfo_v2(
                 Pointer, *mut c_uint, *mut u64, *mut Pointer, *mut *const Pointer, *mut usize
@@ -75,6 +76,13 @@ macro_rules! with_entry_points {
 pub(crate) use with_entry_points;
 
 pub type GetDeviceProperties = unsafe extern "C" fn(*mut DeviceProperties, c_int) -> Status;
+#[rustfmt::skip]
+pub type ExtModuleLaunchKernel = unsafe extern "C" fn(
+    Pointer, u32, u32, u32, u32, u32, u32, usize, Pointer, *mut Pointer, *mut Pointer, Pointer, Pointer, u32,
+) -> Status;
+/// Its only name in HIP 5, which spells out the same parameters.
+const MANGLED_EXT_LAUNCH: &str =
+    "_Z24hipExtModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_j";
 pub type LaunchHostFunc = unsafe extern "C" fn(Pointer, Option<HostFunction>, Pointer) -> Status;
 pub type UserObjectCreate = unsafe extern "C" fn(*mut Pointer, Pointer, Option<HostFunction>, c_uint, c_uint) -> Status;
 pub type GraphRetainUserObject = unsafe extern "C" fn(Pointer, Pointer, c_uint, c_uint) -> Status;
@@ -85,6 +93,7 @@ macro_rules! table {
         pub struct Api {
             $(pub $name: unsafe extern "C" fn($($parameter),*) -> $result,)*
             pub hipGetDeviceProperties: GetDeviceProperties,
+            pub hipExtModuleLaunchKernel: ExtModuleLaunchKernel,
             /// Early releases of HIP 5 lack these.
             pub hipLaunchHostFunc: Result<LaunchHostFunc>,
             pub hipUserObjectCreate: Result<UserObjectCreate>,
@@ -102,6 +111,8 @@ macro_rules! table {
                     Ok(Self {
                         $($name: symbol(&library, stringify!($name))?,)*
                         hipGetDeviceProperties: symbol(&library, dialect.properties_symbol)?,
+                        hipExtModuleLaunchKernel: symbol(&library, "hipExtModuleLaunchKernel")
+                            .or_else(|_| symbol(&library, MANGLED_EXT_LAUNCH))?,
                         hipLaunchHostFunc: symbol(&library, "hipLaunchHostFunc"),
                         hipUserObjectCreate: symbol(&library, "hipUserObjectCreate"),
                         hipGraphRetainUserObject: symbol(&library, "hipGraphRetainUserObject"),
@@ -141,6 +152,11 @@ impl Api {
             self.clear_last_error();
         }
         status == refusal
+    }
+
+    /// The answer of a query.
+    pub fn is_ready(&self, call: &str, status: Status) -> Result<bool> {
+        if self.refused(status, abi::NOT_READY) { Ok(false) } else { self.check(call, status).map(|()| true) }
     }
 
     /// HIP keeps each thread's last error, which the application would take for one of its own.

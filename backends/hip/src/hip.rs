@@ -3,35 +3,23 @@
 use std::collections::BTreeSet;
 use std::ffi::CStr;
 use std::ptr::{null, null_mut};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, PoisonError, RwLock};
 
+use anyccl_gpu::call;
 use anyccl_gpu::driver::*;
 
 use crate::abi::{self, DeviceProperties, IpcMemHandle};
 use crate::api::{Api, Pointer};
-
-macro_rules! call {
-    ($api:expr, $name:ident($($argument:expr),*)) => {
-        $api.check(stringify!($name), ($api.$name)($($argument),*))
-    };
-}
-
-/// Calls a function whose first parameter receives the result.
-macro_rules! get {
-    ($api:expr, $name:ident(_ $(, $argument:expr)*)) => {{
-        let mut result = std::mem::zeroed();
-        call!($api, $name(&raw mut result $(, $argument)*)).map(|()| result)
-    }};
-}
-
-/// What [`Driver::enter`] returns when it had nothing to do.
-const UNCHANGED: Previous = Previous(usize::MAX);
 
 pub struct Hip {
     api: Api,
     version: i32,
     device_count: u32,
     allocations: RwLock<BTreeSet<Address>>,
+    /// Until the runtime has said that it cannot.
+    may_tell_shareable: AtomicBool,
 }
 
 /// What an [`Event`] points to.
@@ -68,19 +56,25 @@ impl Hip {
             if count <= 0 {
                 return Err(DriverError("the HIP runtime finds no device".into()));
             }
-            let version = get!(api, hipRuntimeGetVersion(_))?;
-            Ok(Self { api, version, device_count: count as u32, allocations: RwLock::default() })
+            let version = call!(api, hipRuntimeGetVersion(_))?;
+            Ok(Self {
+                api,
+                version,
+                device_count: count as u32,
+                allocations: RwLock::default(),
+                may_tell_shareable: true.into(),
+            })
         }
     }
 
     fn current(&self) -> Result<u32> {
         // SAFETY: the call only fills in its result.
-        Ok(unsafe { get!(self.api, hipGetDevice(_)) }? as u32)
+        Ok(unsafe { call!(self.api, hipGetDevice(_)) }? as u32)
     }
 
     fn raw_properties(&self, ordinal: u32) -> Result<DeviceProperties> {
         // SAFETY: the result has room for the structure of any version.
-        unsafe { get!(self.api, hipGetDeviceProperties(_, ordinal as i32)) }
+        unsafe { call!(self.api, hipGetDeviceProperties(_, ordinal as i32)) }
     }
 
     /// As text, padded with zeros.
@@ -94,7 +88,7 @@ impl Hip {
     /// Mixes in the PCI address, since some cards have no UUID and the partitions of one card may share theirs.
     fn uuid(&self, ordinal: u32) -> Result<[u8; 16]> {
         // SAFETY: the call only fills in its result.
-        let uuid = unsafe { get!(self.api, hipDeviceGetUuid(_, ordinal as i32)) }?;
+        let uuid = unsafe { call!(self.api, hipDeviceGetUuid(_, ordinal as i32)) }?;
         Ok((u128::from_le_bytes(uuid) ^ u128::from_le_bytes(self.bus(ordinal)?)).to_le_bytes())
     }
 
@@ -104,10 +98,15 @@ impl Hip {
         if self.allocations.read().unwrap_or_else(PoisonError::into_inner).contains(&base) {
             return true;
         }
+        if !self.may_tell_shareable.load(Relaxed) {
+            return false;
+        }
         let mut capable = 0u32;
         let place = (&raw mut capable).cast();
         // SAFETY: the answer is a boolean of at most four bytes.
-        if unsafe { (self.api.hipPointerGetAttribute)(place, abi::POINTER_IS_IPC_CAPABLE, base as _) } != abi::SUCCESS {
+        let status = unsafe { (self.api.hipPointerGetAttribute)(place, abi::POINTER_IS_IPC_CAPABLE, base as _) };
+        if status != abi::SUCCESS {
+            self.may_tell_shareable.fetch_and(status != abi::NOT_SUPPORTED, Relaxed);
             self.api.clear_last_error();
             return false;
         }
@@ -160,8 +159,13 @@ impl Driver for Hip {
         let architecture: String = raw.text(offsets.architecture).split(':').take(1).collect();
         Ok(Properties {
             name: raw.text(offsets.name),
-            // On the others, a fence neither writes back nor invalidates the L2 cache.
-            fences_coarse_memory: ["gfx90a", "gfx942", "gfx950"].contains(&&*architecture),
+            coarse_reach: match &*architecture {
+                "gfx942" | "gfx950" => Reach::All,
+                // The owner's L2 cache learns of a peer's stores by probes, which only xGMI is known to send.
+                "gfx90a" => Reach::Linked,
+                // A fence neither writes back nor invalidates the L2 cache.
+                _ => Reach::OneDevice,
+            },
             architecture,
             uuid: self.uuid(ordinal)?,
             bus: String::from_utf8_lossy(&self.bus(ordinal)?).trim_end_matches('\0').into(),
@@ -179,7 +183,7 @@ impl Driver for Hip {
     fn enter(&self, ordinal: u32) -> Result<Previous> {
         let previous = self.current()?;
         if previous == ordinal {
-            return Ok(UNCHANGED);
+            return Ok(Previous::UNCHANGED);
         }
         // SAFETY: the runtime validates the ordinal.
         unsafe { call!(self.api, hipSetDevice(ordinal as i32)) }?;
@@ -187,7 +191,7 @@ impl Driver for Hip {
     }
 
     fn leave(&self, previous: Previous) {
-        if previous != UNCHANGED {
+        if previous != Previous::UNCHANGED {
             // SAFETY: the runtime validates the ordinal, which `enter` got from it.
             unsafe { (self.api.hipSetDevice)(previous.0 as i32) };
         }
@@ -200,7 +204,7 @@ impl Driver for Hip {
         }
         // SAFETY: the runtime validates the ordinals.
         unsafe {
-            if get!(self.api, hipDeviceCanAccessPeer(_, current as i32, peer as i32))? == 0 {
+            if call!(self.api, hipDeviceCanAccessPeer(_, current as i32, peer as i32))? == 0 {
                 return Ok(false);
             }
             let status = (self.api.hipDeviceEnablePeerAccess)(peer as i32, 0);
@@ -221,9 +225,9 @@ impl Driver for Hip {
             DriverError(format!("no kernels load on {architecture}: this build has {}", crate::targets().join(", ")))
         })?;
         // SAFETY: the image is a static code object.
-        let module = unsafe { get!(self.api, hipModuleLoadData(_, image.as_ptr().cast())) }?;
+        let module = unsafe { call!(self.api, hipModuleLoadData(_, image.as_ptr().cast())) }?;
         // SAFETY: the module is never unloaded.
-        let find = |name: &&CStr| unsafe { get!(self.api, hipModuleGetFunction(_, module, name.as_ptr())) };
+        let find = |name: &&CStr| unsafe { call!(self.api, hipModuleGetFunction(_, module, name.as_ptr())) };
         names.iter().map(|name| Ok(Function(find(name)? as usize))).collect()
     }
 
@@ -231,19 +235,12 @@ impl Driver for Hip {
         let (function, threads) = (function.0 as _, threads as i32);
         // SAFETY: functions are never unloaded.
         let blocks =
-            unsafe { get!(self.api, hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(_, function, threads, 0)) }?;
+            unsafe { call!(self.api, hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(_, function, threads, 0)) }?;
         Ok(blocks as u32)
     }
 
-    unsafe fn launch(
-        &self,
-        function: Function,
-        [x, y]: [u32; 2],
-        threads: u32,
-        parameters: &[u8],
-        _used: usize,
-        stream: Stream,
-    ) -> Result<()> {
+    unsafe fn launch(&self, launch: Launch<'_>, stream: Stream, end: Option<Event>) -> Result<()> {
+        let Launch { function, grid: [x, y], threads, parameters, .. } = launch;
         // The runtime reads as many bytes as the kernel declares, even from a shorter buffer that it captured.
         let mut bytes = parameters.len();
         let mut extra: [Pointer; 5] = [
@@ -256,7 +253,18 @@ impl Driver for Hip {
         let (function, stream, extra) = (function.0 as _, handle_of(stream), extra.as_mut_ptr());
         // SAFETY: the runtime copies the parameters before it returns; the caller vouches for the rest.
         unsafe {
-            call!(self.api, hipModuleLaunchKernel(function, x, y, 1, threads, 1, 1, 0, stream, null_mut(), extra))
+            let Some(end) = end else {
+                return call!(
+                    self.api,
+                    hipModuleLaunchKernel(function, x, y, 1, threads, 1, 1, 0, stream, null_mut(), extra)
+                );
+            };
+            // This form counts the grid in threads. The kernel's own signal serves the event, which saves a packet.
+            let (x, none, end) = (x * threads, null_mut(), marker(end).event);
+            call!(
+                self.api,
+                hipExtModuleLaunchKernel(function, x, y, 1, threads, 1, 1, 0, stream, null_mut(), extra, none, end, 0)
+            )
         }
     }
 
@@ -270,6 +278,9 @@ impl Driver for Hip {
         const NO_DESTRUCTOR_SYNC: u32 = 1;
         const MOVE: u32 = 1;
 
+        if self.version < abi::VERSION_6_2 {
+            return Err(DriverError("before HIP 6.2, a graph's instances do not keep its user objects".into()));
+        }
         let (create, retain) = (self.api.hipUserObjectCreate.clone()?, self.api.hipGraphRetainUserObject.clone()?);
         let (mut state, mut id, mut graph, mut object) = (0, 0, null_mut(), null_mut());
         let (stream, mut nodes, mut count) = (handle_of(stream), std::ptr::null(), 0);
@@ -289,9 +300,9 @@ impl Driver for Hip {
         // SAFETY: the calls only fill in their results.
         let pointer = unsafe {
             match coherence {
-                Coherence::Coarse => get!(self.api, hipMalloc(_, bytes)),
+                Coherence::Coarse => call!(self.api, hipMalloc(_, bytes)),
                 Coherence::Fine => {
-                    get!(self.api, hipExtMallocWithFlags(_, bytes, self.api.dialect.coherent_allocation))
+                    call!(self.api, hipExtMallocWithFlags(_, bytes, self.api.dialect.coherent_allocation))
                 }
             }
         }?;
@@ -314,7 +325,7 @@ impl Driver for Hip {
         // SAFETY: the caller's promise.
         unsafe {
             call!(self.api, hipHostRegister(host.cast(), bytes, flags))?;
-            let mapped = get!(self.api, hipHostGetDevicePointer(_, host.cast(), 0));
+            let mapped = call!(self.api, hipHostGetDevicePointer(_, host.cast(), 0));
             Ok(mapped.inspect_err(|_| drop(self.unpin(host)))? as Address)
         }
     }
@@ -339,7 +350,7 @@ impl Driver for Hip {
         } else if found.memory_type == self.api.dialect.device_memory {
             let mut bytes = 0;
             // SAFETY: the call only looks the address up.
-            let base = unsafe { get!(self.api, hipMemGetAddressRange(_, &mut bytes, address as _)) }? as Address;
+            let base = unsafe { call!(self.api, hipMemGetAddressRange(_, &mut bytes, address as _)) }? as Address;
             let shareable = self.is_shareable(base);
             Memory::Device { ordinal: found.device as u32, base, bytes: bytes as u64, shareable }
         } else if found.memory_type == self.api.dialect.host_memory && !found.device_pointer.is_null() {
@@ -361,7 +372,7 @@ impl Driver for Hip {
 
     unsafe fn ipc_export(&self, base: Address) -> Result<IpcHandle> {
         // SAFETY: the caller's promise.
-        Ok(unsafe { get!(self.api, hipIpcGetMemHandle(_, base as _)) }?.0)
+        Ok(unsafe { call!(self.api, hipIpcGetMemHandle(_, base as _)) }?.0)
     }
 
     fn ipc_open(&self, handle: &IpcHandle) -> Result<Address> {
@@ -383,7 +394,7 @@ impl Driver for Hip {
 
     fn create_stream(&self) -> Result<Stream> {
         // SAFETY: the call only fills in its result.
-        Ok(Stream(unsafe { get!(self.api, hipStreamCreateWithFlags(_, abi::STREAM_NON_BLOCKING)) }? as usize))
+        Ok(Stream(unsafe { call!(self.api, hipStreamCreateWithFlags(_, abi::STREAM_NON_BLOCKING)) }? as usize))
     }
 
     unsafe fn destroy_stream(&self, stream: Stream) -> Result<()> {
@@ -398,16 +409,17 @@ impl Driver for Hip {
 
     unsafe fn is_idle(&self, stream: Stream) -> Result<bool> {
         // SAFETY: the caller's promise.
-        let status = unsafe { (self.api.hipStreamQuery)(handle_of(stream)) };
-        if self.api.refused(status, abi::NOT_READY) {
-            return Ok(false);
-        }
-        self.api.check("hipStreamQuery", status).map(|()| true)
+        self.api.is_ready("hipStreamQuery", unsafe { (self.api.hipStreamQuery)(handle_of(stream)) })
+    }
+
+    /// The runtime itself skips a wait for an event of the same stream.
+    unsafe fn stream_id(&self, _: Stream) -> Result<Option<u64>> {
+        Ok(None)
     }
 
     fn create_event(&self) -> Result<Event> {
         // SAFETY: the call only fills in its result.
-        let event = unsafe { get!(self.api, hipEventCreateWithFlags(_, abi::EVENT_DISABLE_TIMING)) }?;
+        let event = unsafe { call!(self.api, hipEventCreateWithFlags(_, abi::EVENT_DISABLE_TIMING)) }?;
         Ok(Event(Box::into_raw(Box::new(Marker { event, nodes: Mutex::default() })) as usize))
     }
 
@@ -420,8 +432,13 @@ impl Driver for Hip {
         // SAFETY: the caller's promise.
         unsafe {
             let (marker, capture) = (marker(event), self.capture(stream)?);
-            *marker.nodes.lock().unwrap_or_else(PoisonError::into_inner) = capture.map(|(_, nodes)| nodes.to_vec());
-            if capture.is_some() { Ok(()) } else { call!(self.api, hipEventRecord(marker.event, handle_of(stream))) }
+            let mut kept = marker.nodes.lock().unwrap_or_else(PoisonError::into_inner);
+            let Some((_, nodes)) = capture else {
+                *kept = None;
+                return call!(self.api, hipEventRecord(marker.event, handle_of(stream)));
+            };
+            nodes.clone_into(kept.get_or_insert_default());
+            Ok(())
         }
     }
 
@@ -442,6 +459,16 @@ impl Driver for Hip {
     unsafe fn synchronize_event(&self, event: Event) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { call!(self.api, hipEventSynchronize(marker(event).event)) }
+    }
+
+    unsafe fn has_happened(&self, event: Event) -> Result<bool> {
+        // SAFETY: the caller's promise.
+        self.api.is_ready("hipEventQuery", unsafe { (self.api.hipEventQuery)(marker(event).event) })
+    }
+
+    /// `hipEventRecord` keeps a bare pointer to the stream, which later calls follow to see whether it captures.
+    fn ties_events_to_streams(&self) -> bool {
+        true
     }
 
     unsafe fn capture_id(&self, stream: Stream) -> Result<Option<u64>> {
@@ -465,7 +492,7 @@ impl Driver for Hip {
         // SAFETY: the caller's promise; an instantiated graph outlives its template.
         unsafe {
             call!(self.api, hipStreamEndCapture(handle_of(stream), &mut graph))?;
-            let instantiated = get!(self.api, hipGraphInstantiate(_, graph, null_mut(), null_mut(), 0));
+            let instantiated = call!(self.api, hipGraphInstantiate(_, graph, null_mut(), null_mut(), 0));
             call!(self.api, hipGraphDestroy(graph))?;
             Ok(Graph(instantiated? as usize))
         }

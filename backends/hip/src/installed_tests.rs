@@ -104,6 +104,7 @@ fn constants_match() {
         INVALID_VALUE, Error::hipErrorInvalidValue, hip7::hipError_t_hipErrorInvalidValue;
         NO_DEVICE, Error::hipErrorNoDevice, hip7::hipError_t_hipErrorNoDevice;
         NOT_READY, Error::hipErrorNotReady, hip7::hipError_t_hipErrorNotReady;
+        NOT_SUPPORTED, Error::hipErrorNotSupported, hip7::hipError_t_hipErrorNotSupported;
         PEER_ACCESS_ALREADY_ENABLED, Error::hipErrorPeerAccessAlreadyEnabled,
             hip7::hipError_t_hipErrorPeerAccessAlreadyEnabled;
         STREAM_NON_BLOCKING, hip5::hipStreamNonBlocking, hip7::hipStreamNonBlocking;

@@ -25,6 +25,8 @@ mod hazards;
 mod huge;
 mod islands;
 mod launchers;
+#[cfg(any(feature = "cuda", feature = "hip"))]
+mod launches;
 mod memory;
 #[cfg(any(feature = "cuda", feature = "hip"))]
 mod mixed;

@@ -38,7 +38,7 @@ fn a_missing_release_fence() -> Result<()> {
 
 #[test]
 fn a_missing_barrier() -> Result<()> {
-    let mutant = Kernels::mutant("step.h", "blockBarrier();  // Every operand is ready.", "")?;
+    let mutant = Kernels::mutant("step.h", "lightBarrier();  // Every operand is ready.", "")?;
     is_caught(EITHER, mutant, &["wrong in the output", "vgpu: violation", "timed out"])
 }
 

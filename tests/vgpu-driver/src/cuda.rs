@@ -203,6 +203,7 @@ exports! {
     fn cuStreamDestroy_v2(stream: usize) { gpu()?.destroy_stream(stream) }
     fn cuStreamSynchronize(stream: usize) { gpu()?.synchronize_stream(on(stream)) }
     fn cuStreamQuery(stream: usize) { gpu()?.query_stream(on(stream)) }
+    fn cuStreamGetId(stream: usize, id: Out<u64>) { id.set(gpu()?.stream_id(on(stream))?) }
     fn cuStreamWaitEvent(stream: usize, event: usize, flags: u32) { gpu()?.wait_event(on(stream), event, flags) }
 
     fn cuEventCreate(event: Out<usize>, _flags: u32) { event.set(gpu()?.create_event(current()?)) }

@@ -14,6 +14,7 @@ macro_rules! exports {
         unsafe extern "C" fn $name($($argument: $type),*) -> u32 {
             #[allow(unsafe_op_in_unsafe_fn, clippy::too_many_arguments)]
             unsafe fn body($($argument: $type),*) -> $crate::error::Result $body
+            $crate::tally::count(stringify!($name));
             // SAFETY: the caller passes what the vendor documents.
             $status(unsafe { body($($argument),*) })
         }

@@ -80,6 +80,7 @@ fn allocate(bytes: u64, flags: u32) -> Result<u64> {
 
 #[unsafe(no_mangle)]
 extern "C" fn hipGetLastError() -> u32 {
+    crate::tally::count("hipGetLastError");
     LAST_ERROR.take()
 }
 
@@ -137,6 +138,17 @@ exports! {
     ) {
         let (function, parameters) = (function.ok_or(Error::InvalidHandle)?, Parameters { pointers, extra, end: 3 });
         gpu()?.launch(function, [grid_x, grid_y, grid_z], [x, y, z], parameters, on(stream))
+    }
+    fn hipExtModuleLaunchKernel(
+        function: Option<&'static Function>, all_x: u32, all_y: u32, all_z: u32, x: u32, y: u32, z: u32,
+        _shared_bytes: usize, stream: usize, pointers: *const *const u8, extra: *const usize,
+        start: usize, end: usize, flags: u32,
+    ) {
+        require(start == 0 && flags == 0 && gpu()?.capture_of(on(stream))?.is_none(), Error::NotSupported)?;
+        require([all_x % x, all_y % y, all_z % z] == [0; 3], Error::InvalidValue)?;
+        let (function, parameters) = (function.ok_or(Error::InvalidHandle)?, Parameters { pointers, extra, end: 3 });
+        gpu()?.launch(function, [all_x / x, all_y / y, all_z / z], [x, y, z], parameters, on(stream))?;
+        gpu()?.bind_event(end, on(stream))
     }
     fn hipLaunchHostFunc(stream: usize, function: Option<HostFunction>, argument: usize) {
         gpu()?.submit(on(stream), Work::Host(function.ok_or(Error::InvalidValue)?, argument)).map(drop)

@@ -20,3 +20,4 @@ mod module;
 mod queues;
 mod regions;
 mod streams;
+mod tally;

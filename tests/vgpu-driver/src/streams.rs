@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, ThreadId};
 
 use crate::capture::Position;
-use crate::config::Config;
+use crate::config::{Config, Vendor};
 use crate::error::{Error, Result, require, violation};
 use crate::gpu::{Gpu, State};
 use crate::queues::{Ticket, Work};
@@ -54,6 +54,8 @@ enum Record {
 struct Event {
     device: usize,
     record: Record,
+    /// The stream of its last record, which HIP looks at whenever the event is used.
+    tied_to: Option<usize>,
 }
 
 pub struct Streams {
@@ -150,6 +152,14 @@ impl State {
     }
 
     fn awaited_in_event(&mut self, event: usize) -> Result<Ticket> {
+        if let Some(handle) = self.streams.event(event).tied_to {
+            let stream = self.streams.by_handle.get(&handle);
+            let stream =
+                stream.unwrap_or_else(|| violation("HIP reads the destroyed stream of an event's last record"));
+            if let Some(Position { capture, .. }) = stream.capture {
+                return self.captures.invalidate(capture, Error::CapturedEvent);
+            }
+        }
         match self.streams.event(event).record {
             Record::Never => self.check_unsafe_call().map(|()| Ticket::default()),
             Record::Queued(ticket) => self.check_unsafe_call().map(|()| ticket),
@@ -211,9 +221,18 @@ impl Gpu {
         require(tickets.into_iter().all(|ticket| state.queues.is_finished(ticket)), Error::NotReady)
     }
 
+    pub fn stream_id(&self, stream: StreamRef) -> Result<u64> {
+        let state = &mut *self.state.lock();
+        let handle = state.streams.resolve(stream)?;
+        match state.streams.get(handle).capture {
+            Some(Position { capture, .. }) => state.captures.invalidate(capture, Error::CaptureUnsupported),
+            None => Ok(handle as u64),
+        }
+    }
+
     pub fn create_event(&self, device: usize) -> usize {
         let handle = new_handle();
-        self.state.lock().streams.events.insert(handle, Event { device, record: Record::Never });
+        self.state.lock().streams.events.insert(handle, Event { device, record: Record::Never, tied_to: None });
         handle
     }
 
@@ -229,6 +248,15 @@ impl Gpu {
             Some(position) => Record::Captured(position),
             None => Record::Queued(self.enqueue(state, handle, Work::Marker, &[])?),
         };
+        state.streams.event(event).tied_to = (self.config.vendor == Vendor::Hip).then_some(handle);
+        Ok(())
+    }
+
+    /// Makes the event stand for the stream's last job.
+    pub fn bind_event(&self, event: usize, stream: StreamRef) -> Result {
+        let streams = &mut self.state.lock().streams;
+        let handle = streams.resolve(stream)?;
+        streams.event(event).record = Record::Queued(streams.get(handle).last);
         Ok(())
     }
 
@@ -237,8 +265,11 @@ impl Gpu {
         let state = &mut *self.state.lock();
         let handle = state.streams.resolve(stream)?;
         let record = state.streams.event(event).record.clone();
+        let tied_to = state.streams.event(event).tied_to.and_then(|it| state.streams.by_handle.get(&it));
+        let is_isolated = tied_to.is_some_and(|it| it.capture.is_some());
         let stream = state.streams.get(handle);
         match (record, &stream.capture) {
+            (Record::Queued(_), None) if is_isolated => Err(Error::CaptureIsolation),
             (Record::Never, _) => Ok(()),
             (Record::Queued(ticket), None) => self.enqueue(state, handle, Work::Marker, &[ticket]).map(drop),
             (Record::Queued(_), Some(own)) => state.captures.invalidate(own.capture, Error::CaptureIsolation),

@@ -78,14 +78,12 @@ impl Drop for Profiler {
 /// Reads the device's clock until its rate is known to about a thousandth. Later a launch could queue behind a kernel
 /// that waits, so then only the records tell of the drift.
 fn calibrate(gpu: Gpu, rings: &mut Rings, log: &RankLog) -> Result<()> {
-    let (probe, loaded) = (Probe { clock: rings.clock_address(), ..Zeroable::zeroed() }, gpu.loaded()?);
+    let probe = Probe { clock: rings.clock_address(), ..Zeroable::zeroed() };
     let (start, mut quickest) = (now(), u64::MAX);
     for round in 0.. {
         let before = now();
         // SAFETY: it writes one word of the rings' memory.
-        gpu.finish(|driver, stream| unsafe {
-            driver.launch(loaded.probe, [1, 1], loaded.threads, bytemuck::bytes_of(&probe), size_of::<Probe>(), stream)
-        })?;
+        unsafe { gpu.probe(&probe) }?;
         let after = now();
         log.note_gpu_clock(rings.probed_clock(), [before, after]);
         quickest = quickest.min(after - before);

@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use anyccl_kernels::abi::{FAR_SHORT_BYTES, FarLink, Room, SLOTS};
-use anyccl_transport::Label;
+use anyccl_kernels::abi::{FarLink, Room, SLOTS};
+use anyccl_transport::{DeviceFabric, Label};
 
 use crate::driver::Address;
 use crate::pool::Lot;
@@ -21,7 +21,7 @@ pub struct Slots {
 impl Slots {
     /// Of one pinned slot.
     pub fn pinned_bytes(long: Option<Address>, bytes: usize) -> usize {
-        if long.is_some() { FAR_SHORT_BYTES } else { bytes }
+        if long.is_some() { DeviceFabric::SHORT_BYTES } else { bytes }
     }
 }
 

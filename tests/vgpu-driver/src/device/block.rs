@@ -11,6 +11,7 @@ use super::intrinsics::{self, Context, Stop};
 use super::stacks::FiberStack;
 use crate::gpu::Gpu;
 use crate::module::Launch;
+use crate::tally;
 
 type Fiber = Coroutine<(), Stop, (), FiberStack>;
 
@@ -105,7 +106,9 @@ impl Block {
         match intrinsics::with_context(&self.context, || fiber.resume(())) {
             CoroutineResult::Yield(Stop::Preempted) => self.runnable.push(thread),
             CoroutineResult::Yield(Stop::Paused) => self.paused.push(thread),
-            CoroutineResult::Yield(Stop::Barrier { site }) => self.arrive_at_barrier(site),
+            CoroutineResult::Yield(Stop::Barrier { site, orders_stores }) => {
+                self.arrive_at_barrier(site, orders_stores)
+            }
             CoroutineResult::Yield(Stop::Vote(yes)) => self.vote(thread, yes),
             CoroutineResult::Return(()) => {
                 self.exited += 1;
@@ -116,7 +119,7 @@ impl Block {
         }
     }
 
-    fn arrive_at_barrier(&mut self, site: u64) {
+    fn arrive_at_barrier(&mut self, site: u64, orders_stores: bool) {
         if mem::replace(&mut self.barrier_site, site) != site && self.at_barrier > 0 {
             self.context.get_mut().fail("divergent barrier: threads wait at different ones");
         }
@@ -125,15 +128,17 @@ impl Block {
             self.at_barrier = 0;
             let context = self.context.get_mut();
             context.check_uniform_values();
-            context.author.barriers = context.author.barriers.wrapping_add(1);
+            context.author.barriers = context.author.barriers.wrapping_add(orders_stores.into());
+            tally::count("barrier");
             self.release_all();
         }
     }
 
     fn release_all(&mut self) {
-        // Low indices lag most often, since in a small operation only they have work.
+        // The first and the last threads lag most often, since in a small operation only they have work.
         let bits = self.random.u32(..=self.threads().ilog2());
         let thread = self.random.u32(..1 << bits);
+        let thread = if self.random.bool() { thread } else { self.threads() - 1 - thread };
         let lagging = match self.random.u8(..8) {
             0 => thread..thread + 1,
             1 => {

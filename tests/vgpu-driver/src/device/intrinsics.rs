@@ -17,6 +17,7 @@ use crate::error::violation;
 use crate::gpu::Gpu;
 use crate::memory::POISON;
 use crate::module::Launch;
+use crate::tally;
 
 const MAX_SHARED_BYTES: usize = 48 << 10;
 
@@ -24,7 +25,7 @@ const MAX_SHARED_BYTES: usize = 48 << 10;
 pub enum Stop {
     Preempted,
     Paused,
-    Barrier { site: u64 },
+    Barrier { site: u64, orders_stores: bool },
     Vote(bool),
 }
 
@@ -165,7 +166,7 @@ pub struct Intrinsics {
     warp_uniform: extern "C" fn(u32, u64),
     warp_any: extern "C" fn(bool) -> bool,
     shared: extern "C" fn(usize, usize) -> *mut u128,
-    barrier: extern "C" fn(u64),
+    barrier: extern "C" fn(u64, bool),
     load: extern "C" fn(Access) -> Pack,
     store: extern "C" fn(Access, Pack),
     load_line: extern "C" fn(Access) -> Pack,
@@ -227,8 +228,8 @@ extern "C" fn shared(key: usize, bytes: usize) -> *mut u128 {
     })
 }
 
-extern "C" fn barrier(site: u64) {
-    stop(Stop::Barrier { site });
+extern "C" fn barrier(site: u64, orders_stores: bool) {
+    stop(Stop::Barrier { site, orders_stores });
 }
 
 extern "C" fn load(access: Access) -> Pack {
@@ -281,6 +282,7 @@ extern "C" fn fetch_add(access: Access, addend: u32) -> u32 {
 }
 
 extern "C" fn release() {
+    tally::count("fence");
     preemptible(|context| {
         context.has_written |= !context.memory.stores.is_empty();
         context.memory.stores.fence(context.author);

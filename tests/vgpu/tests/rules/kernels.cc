@@ -77,7 +77,7 @@ ANYCCL_KERNEL(fill_lines, Arguments, x) {
 ANYCCL_KERNEL(watch_lines, Arguments, x) {
   auto& seen = blockShared<u64[kMaxBlockThreads]>();
   for (bool is_filling = true; is_filling; pause()) {
-    const Pack pack = loadLine(x.a, 16 * threadIndex());
+    const Pack pack = loadLine(x.a, 16 * threadIndex(), true);
     seen[threadIndex()] = pack.low;
     blockBarrier();
     if (pack.high != seen[threadIndex() / 8 * 8]) put(x.b, 1);
@@ -110,7 +110,7 @@ ANYCCL_KERNEL(consume, Arguments, x) {
   for (u64 message = 1; message <= kMessages; message++) {
     if (threadIndex() == 0) {
       awaitAtLeast(x.a, message);
-      fenceAcquire();
+      acquireFlag();
     }
     blockBarrier();
     if (get(x.a + 16 + 8 * threadIndex()) != message) put(x.b, 1);
