@@ -29,6 +29,14 @@ pub fn parse(architecture: &str, listing: &str, metadata: &str) -> Result<Code> 
         has_release_instruction: model.write_back_bits.is_some(),
         registers: field(metadata, ".vgpr_count:")?,
         stack_bytes: field(metadata, ".private_segment_fixed_size:")?,
+        scalar_spills: field(metadata, ".sgpr_spill_count:")?,
+        shared_bytes: field(metadata, ".group_segment_fixed_size:")?,
+        // A SIMD's registers for each lane, over a block's warps for each of the four SIMDs.
+        registers_for_blocks: match architecture {
+            "gfx908" => 256 / 2,
+            "gfx1100" => 1536 / 4,
+            _ => 512 / 2,
+        },
     })
 }
 
@@ -52,6 +60,7 @@ fn decode(model: &MemoryModel, line: &str) -> Option<Operation> {
                 Operation::Access { direction, wide, system: has(bits) }
             }
         }
+        ("global", "atomic") => Operation::Atomic,
         ("buffer", "wbl2") if model.write_back_bits.is_some_and(has) => Operation::WriteBack,
         ("s", "waitcnt") if has(&["vmcnt(0)"]) => Operation::WaitForAll,
         ("s", "waitcnt") if instruction.contains("vmcnt") => Operation::Wait,
@@ -62,9 +71,10 @@ fn decode(model: &MemoryModel, line: &str) -> Option<Operation> {
     })
 }
 
-/// Each kernel's fields are sorted, and these follow its name.
+/// Each kernel's fields are sorted, and the first of them is its arguments.
 fn field(metadata: &str, key: &str) -> Result<u32> {
-    let mut words = metadata.split_whitespace().skip_while(|word| *word != KERNEL).skip_while(|word| *word != key);
+    let kernel = metadata.split(".args:").find(|kernel| kernel.contains(KERNEL)).unwrap_or_default();
+    let mut words = kernel.split_whitespace().skip_while(|word| *word != key);
     Ok(words.nth(1).with_context(|| format!("{KERNEL} has no {key}"))?.parse()?)
 }
 
@@ -73,15 +83,24 @@ mod tests {
     use super::super::rules::violations;
     use super::*;
 
-    const METADATA: &str = ".name: anyccl_run\n.private_segment_fixed_size: 8\n.vgpr_count: 100";
+    const METADATA: &str = ".group_segment_fixed_size: 24864 .name: anyccl_run .private_segment_fixed_size: 8 \
+                            .sgpr_spill_count: 60 .vgpr_count: 100";
     const LOAD: &str = "buffer_load_dwordx4 v[0:3], v9, s[4:7], 0 offen sc0 sc1// 5FC0\n";
     const SPILL: &str = "scratch_store_dword off, v40, s32\n";
     const RELOAD: &str = "scratch_load_dword v40, off, s32\n";
 
     fn good() -> String {
+        let others = ["foldPacksAcross", "foldPacks3Fp8", "foldFlagged3F32Packets", "foldFlagged3F32Lines"];
+        let others = others.map(|name| format!("<{name}>:\n{}", LOAD.repeat(8))).concat();
+        let (state, copies) = (
+            LOAD.repeat(9),
+            ["foldPacks3Raw", "foldFlagged3Raw"].map(|name| format!("<{name}>:\n{}", LOAD.repeat(8))).concat(),
+        );
         format!(
             "<anyccl_run>:
-               s_waitcnt vmcnt(0) lgkmcnt(0)
+               {state} s_waitcnt vmcnt(0) lgkmcnt(0)
+               s_barrier
+               s_cbranch_scc1 9
                s_barrier
                buffer_wbl2 sc0 sc1
                s_waitcnt vmcnt(0) // release
@@ -91,7 +110,8 @@ mod tests {
                {LOAD}{LOAD}{LOAD}{LOAD} s_waitcnt vmcnt(3)
                buffer_store_dwordx4 v[0:3], v9, s[4:7], 0 offen sc0 sc1
                s_cbranch_scc0 65500
-               {RELOAD} s_setpc_b64 s[30:31]"
+               {RELOAD} s_setpc_b64 s[30:31]
+             {others}{copies}"
         )
     }
 
@@ -121,13 +141,18 @@ mod tests {
 
     #[test]
     fn a_narrow_scope_is_caught() {
-        assert_edit_caught("offen sc0 sc1", "offen sc1", "below system scope");
+        assert_caught(&good().replace("offen sc0 sc1", "offen sc1"), METADATA, "below system scope");
     }
 
     #[test]
     fn narrow_or_serial_accesses_are_caught() {
         assert_edit_caught("buffer_store_dwordx4", "global_store_dwordx2", "narrower than 128 bits");
-        assert_edit_caught(LOAD, &format!("{LOAD} s_waitcnt vmcnt(0)\n"), "loads in flight");
+        for (function, expected) in [("anyccl_run", "trip"), ("foldFlagged3F32Lines", "loads in flight")] {
+            let (good, heading) = (good(), format!("<{function}>:"));
+            let (before, body) = good.split_once(&heading).unwrap();
+            let serial = body.replacen(LOAD, &format!("{LOAD} s_waitcnt vmcnt(0)\n"), 1);
+            assert_caught(&format!("{before}{heading}{serial}"), METADATA, expected);
+        }
     }
 
     #[test]
@@ -135,6 +160,7 @@ mod tests {
         assert_edit_caught("s_waitcnt vmcnt(3)", SPILL, "spills");
         assert_edit_caught("s_waitcnt vmcnt(3)", RELOAD, "spills");
         assert_caught(&good(), &METADATA.replace(": 8", ": 4056"), "bytes of stack");
+        assert_caught(&good(), &METADATA.replace(": 60", ": 124"), "scalar registers");
     }
 
     #[test]

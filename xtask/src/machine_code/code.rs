@@ -17,11 +17,16 @@ pub enum Operation {
         system: bool,
     },
     Stack(Direction),
+    Atomic,
     /// A fence at system scope that is complete before the next instruction.
     Fence,
+    /// One that also orders stores before loads.
+    SequentialFence,
+    /// Drops what a cache holds, which acquires. On NVIDIA, each fence ends in one.
+    Invalidate,
     /// Starts a release at system scope, which is complete only after [`Operation::WaitForAll`].
     WriteBack,
-    /// Waits for some of the warp's accesses.
+    /// Waits for some of the warp's accesses to global memory.
     Wait,
     WaitForAll,
     /// A block barrier that does not itself wait for accesses.
@@ -42,13 +47,18 @@ pub struct Code {
     /// Per thread of [`KERNEL`].
     pub registers: u32,
     pub stack_bytes: u32,
+    /// To lanes of vector registers, on AMD.
+    pub scalar_spills: u32,
+    pub shared_bytes: u32,
+    /// What a multiprocessor has, for each thread of a full block.
+    pub registers_for_blocks: u32,
 }
 
 /// Splits a listing into functions: `heading` finds the name in a line that starts one.
-pub fn functions(
+pub fn functions<Operations: IntoIterator<Item = Operation>>(
     listing: &str,
     heading: impl Fn(&str) -> Option<&str>,
-    decode: impl Fn(&str) -> Option<Operation>,
+    mut decode: impl FnMut(&str) -> Operations,
 ) -> Vec<Function> {
     let mut functions = Vec::new();
     for line in listing.lines().map(str::trim) {

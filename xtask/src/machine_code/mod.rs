@@ -11,6 +11,7 @@ use crate::{kernels, tools};
 mod amd;
 mod code;
 mod nvidia;
+mod report;
 mod rules;
 
 /// Every architecture as clang compiles it, and one as nvcc does. Indirect calls are checked for one of each vendor, or
@@ -19,15 +20,18 @@ pub fn check(project: &Project, is_exhaustive: bool) -> Result<()> {
     tools::use_kernel_compilers(project)?;
     tools::install(project, &[tools::LLVM])?;
     let toolkit = tools::cuda_toolkit(project)?;
-    let mut faults = 0;
+    let (mut faults, mut table) = (0, vec![report::heading()]);
     let mut check_build = |compiler: &str, packages: &[&str], features: &str| -> Result<()> {
         for file in kernels::build(project, packages, features)? {
             let Some(code) = disassemble(project, &toolkit, &file)? else { continue };
-            let (name, registers, stack) = (file.file_name().unwrap_or_default(), code.registers, code.stack_bytes);
-            println!("{} ({compiler}) [{features}]: {registers} registers, {stack} bytes of stack", name.display());
+            let (architecture, is_indirect) =
+                (file.file_stem().unwrap_or_default(), features.contains("indirect-call"));
+            let build =
+                format!("{}, {compiler}{}", architecture.display(), if is_indirect { ", indirect" } else { "" });
+            table.push(report::row(&build, &code));
             let mut found = rules::violations(&code);
-            found.extend(rules::dispatch(&project.shell.read_binary_file(&file)?, features.contains("indirect-call")));
-            found.iter().for_each(|violation| println!("  {violation}"));
+            found.extend(rules::dispatch(&project.shell.read_binary_file(&file)?, is_indirect));
+            found.iter().for_each(|violation| println!("{build}: {violation}"));
             faults += found.len();
         }
         Ok(())
@@ -41,6 +45,7 @@ pub fn check(project: &Project, is_exhaustive: bool) -> Result<()> {
     if is_exhaustive {
         check_build("nvcc", &[kernels::CUDA], "sm_90,indirect-call")?;
     }
+    println!("{}", table.join("\n"));
     ensure!(faults == 0, "the machine code breaks {faults} rules");
     Ok(())
 }
@@ -50,7 +55,7 @@ fn disassemble(project: &Project, toolkit: &Path, file: &Path) -> Result<Option<
     let shell = &project.shell;
     let name = file.file_name().unwrap_or_default().to_string_lossy();
     let sass = |cubin: &Path| {
-        let listing = cmd!(shell, "{toolkit}/nvdisasm {cubin}").output()?.stdout;
+        let listing = cmd!(shell, "{toolkit}/nvdisasm --print-instruction-encoding {cubin}").output()?.stdout;
         nvidia::parse(&String::from_utf8(listing)?)
     };
     let code = match name.split_once('.') {
