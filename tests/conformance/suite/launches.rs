@@ -173,7 +173,9 @@ fn a_stream_may_end_or_capture_after_a_call(platform: Platform) -> Result<()> {
     let submit = |stream: &Stream| {
         let stream = stream.handle();
         // SAFETY: the buffers are left alone until the communicators have finished.
-        unsafe { submit_group(ranks.iter().zip(&calls).map(|(communicator, call)| Submission { communicator, call, stream })) }
+        unsafe {
+            submit_group(ranks.iter().zip(&calls).map(|(communicator, call)| Submission { communicator, call, stream }))
+        }
     };
     let finish = || ranks.iter().try_for_each(Communicator::finish);
     let (first, second) = (Stream::new(platform.device(0))?, Stream::new(platform.device(0))?);
