@@ -45,9 +45,16 @@ ANYCCL_INLINE void reduceWords(Job job, typename Encoding::H hunk, u64 (&result)
   total.finish(job.reduction, result);
 }
 
+// On AMD, a function in a table has only 128 registers, whatever its kernel has.
+#ifdef ANYCCL_INDIRECT_CALL
+constexpr u32 kMostWords = 2;
+#else
+constexpr u32 kMostWords = 4;
+#endif
+
 template <class T>
 ANYCCL_OUTLINED void foldWords(PackedJob packed) {
-  using Encoding = Plain<(T::kPacks < 4 ? T::kPacks : 4)>;
+  using Encoding = Plain<(T::kPacks < kMostWords ? T::kPacks : kMostWords)>;
   using H = typename Encoding::H;
   Job job = unpack(packed);
   const bool tails_only = job.longest == 0;
