@@ -52,6 +52,6 @@ impl Communicator {
         while !roster.all_peers_left() && started.elapsed() < PATIENCE {
             std::thread::sleep(Duration::from_millis(1));
         }
-        anyccl_gpu::free_what_is_safe();
+        anyccl_gpu::free_despite_other_kernels();
     }
 }

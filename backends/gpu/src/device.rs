@@ -48,7 +48,9 @@ impl Device for Gpu {
         let private = |address| Ok(Located { address, shared_in_process: false });
         let (own, look_up) = (self.ordinal(), || self.driver().memory_at(address as u64));
         let memory = match look_up() {
-            Ok(memory @ Memory::Device { .. }) => memory,
+            Ok(memory @ Memory::Device { base, bytes, .. }) if (base..base + bytes).contains(&(address as u64)) => {
+                memory
+            }
             _ => self.enter().and_then(|_entered| Ok(look_up()?))?,
         };
         match memory {

@@ -162,7 +162,8 @@ impl GpuExecutor {
                 (memory.address, Box::new(memory))
             }
         };
-        self.memory.push(Retiring::new(memory, bytes, None));
+        // Its owner counts the bytes.
+        self.memory.push(Retiring::new(memory, 0, None));
         Ok(address)
     }
 

@@ -25,5 +25,5 @@ mod stream;
 
 pub use gpu::Gpu;
 pub use memory::Allocation;
-pub use retire::free_what_is_safe;
+pub use retire::free_despite_other_kernels;
 pub use stream::{Graph, Stream};

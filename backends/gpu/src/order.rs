@@ -8,6 +8,7 @@ use anyccl_core::Result;
 use anyccl_core::device::Control;
 use anyccl_core::journal::Horizon;
 use anyccl_kernels::abi::MAX_WORKS;
+use parking_lot::Mutex;
 
 use crate::control::GpuControl;
 use crate::driver::{self, Stream};
@@ -27,6 +28,8 @@ pub struct Destination {
 pub struct Activity {
     /// The end of its last launch outside a capture.
     eager: Event,
+    /// Held to ask about that event, since on HIP a query waits for as long as another thread synchronizes.
+    asking: Mutex<()>,
     /// Each graph that has captured a call holds a clone.
     graphs: Arc<()>,
 }
@@ -34,6 +37,7 @@ pub struct Activity {
 impl Activity {
     /// Whether a kernel of the rank may be running. Nothing tells when a graph is replayed.
     pub fn may_run(&self) -> bool {
+        let Some(_asking) = self.asking.try_lock() else { return true };
         // After an error, the device runs nothing more.
         Arc::strong_count(&self.graphs) > 1 || !self.eager.has_happened().unwrap_or(true)
     }
@@ -58,13 +62,14 @@ pub struct Order {
 /// The device must be current for the unsafe methods, and their streams live.
 impl Order {
     pub fn new(gpu: Gpu, control: Arc<GpuControl>) -> Result<Self> {
-        let activity = Arc::new(Activity { eager: Event::new(gpu)?, graphs: Arc::default() });
+        let activity = Arc::new(Activity { eager: Event::new(gpu)?, asking: Mutex::new(()), graphs: Arc::default() });
         retire::heed(Arc::downgrade(&activity));
         let (captured, join) = (Event::new(gpu)?, Event::new(gpu)?);
         Ok(Self { gpu, control, activity, eager_stream: None, captured, capture: None, join, rows: Cell::new(0) })
     }
 
     pub fn synchronize(&self) -> Result<()> {
+        let _asking = self.activity.asking.lock();
         self.activity.eager.synchronize()
     }
 
@@ -125,7 +130,9 @@ impl Order {
 
 impl Drop for Order {
     fn drop(&mut self) {
+        let asking = self.activity.asking.lock();
         self.activity.eager.synchronize_for_release();
+        drop(asking);
         if self.capture.is_some() {
             retire::outlast(Arc::downgrade(&self.activity.graphs));
             // A proxy does so itself, once it has sent what it holds.

@@ -40,18 +40,28 @@ static HEAP: Mutex<Heap> =
     Mutex::new(Heap { entangled: 0, activities: Vec::new(), retired: Vec::new(), orphans: Vec::new() });
 
 pub fn free_what_is_safe() {
+    free(Activity::may_run);
+}
+
+/// For a caller that would rather wait for the kernels of other communicators than keep memory.
+pub fn free_despite_other_kernels() {
+    free(|_| false);
+}
+
+fn free(is_in_the_way: impl Fn(&Activity) -> bool) {
     let mut heap = HEAP.lock();
     heap.activities.retain(|activity| activity.strong_count() > 0);
-    let may_hang = || heap.entangled > 0 || heap.activities.iter().filter_map(Weak::upgrade).any(|it| it.may_run());
-    let bytes = heap.retired.iter().map(|retired| retired.bytes).sum::<usize>();
-    if heap.retired.is_empty() || (bytes <= MOST_RETIRED_BYTES && may_hang()) {
-        return;
-    }
     heap.orphans.retain(|(graphs, _)| graphs.strong_count() > 0);
     let orphaned = heap.orphans.last().map(|&(_, time)| time);
     let is_in_graph = |retired: &Retired| retired.made.is_some() && retired.made <= orphaned;
-    let unused: Vec<_> =
-        heap.retired.extract_if(.., |retired| !is_in_graph(retired) && (retired.is_unused)()).collect();
+    let is_free = |retired: &Retired| !is_in_graph(retired) && (retired.is_unused)();
+    let may_hang =
+        || heap.entangled > 0 || heap.activities.iter().filter_map(Weak::upgrade).any(|it| is_in_the_way(&it));
+    let bytes = heap.retired.iter().filter(|it| is_free(it)).map(|retired| retired.bytes).reduce(|a, b| a + b);
+    if bytes.is_none_or(|bytes| bytes <= MOST_RETIRED_BYTES && may_hang()) {
+        return;
+    }
+    let unused: Vec<_> = heap.retired.extract_if(.., |retired| is_free(retired)).collect();
     drop(heap);
     drop(unused);
 }
