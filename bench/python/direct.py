@@ -43,7 +43,9 @@ def serve_anyccl():
                 return partial(comm.send, *sent[0]) if sent else partial(comm.recv, *received[0]) if received else int
             case "exchange" if len(sent) == len(received) == 1:
                 return partial(comm.send_recv, *sent[0], *received[0])
-            case "all_to_all_v" | "exchange":
+            case "exchange":
+                return partial(comm.exchange, sent, received)
+            case "all_to_all_v":
                 return partial(comm.all_to_all, input, output, input_counts=sends, output_counts=receives)
 
     harness.serve(call_of)

@@ -101,10 +101,18 @@ pub fn uneven(
 
 /// The calls run side by side, and each checks only its own buffers.
 pub fn refuse_overlap(
-    read: impl Iterator<Item = Block>,
-    written: impl Iterator<Item = Block>,
+    read: impl Iterator<Item = Block> + Clone,
+    written: impl Iterator<Item = Block> + Clone,
     element: usize,
 ) -> Result<()> {
+    // Usually the blocks that are written follow each other, and those that are read lie outside their span.
+    let end = |(start, count): Block| start + count * element;
+    let span = written
+        .clone()
+        .try_fold((usize::MAX, 0), |(first, last), block| (block.0 >= last).then(|| (first.min(block.0), end(block))));
+    if span.is_some_and(|(first, last)| read.clone().all(|block| end(block) <= first || block.0 >= last)) {
+        return Ok(());
+    }
     let mut blocks = SmallVec::<[_; 16]>::new();
     read.for_each(|block| blocks.push((block, false)));
     written.for_each(|block| blocks.push((block, true)));

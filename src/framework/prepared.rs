@@ -1,6 +1,6 @@
 use super::array::room;
 use super::fold::Method;
-use super::lowering::Typing;
+use super::lowering::{Calls, Typing};
 use super::{Array, ElementType, Fold, Request, Side, invalid, lowering};
 use crate::raw::{Collective, Scalar, Shape};
 use crate::{Communicator, DataType, Op, Result};
@@ -25,7 +25,7 @@ pub struct Prepared {
     pub(super) ranks: usize,
     /// The arrays are all in a GPU's memory, or all in the host's.
     pub is_on_gpu: bool,
-    pub(super) calls: lowering::Calls,
+    pub(super) calls: Calls,
     pub(super) packed: Vec<Packed>,
     pub(super) gathered: Vec<Gathered>,
     /// Outputs that nobody reads.
@@ -35,8 +35,7 @@ pub struct Prepared {
 impl Prepared {
     #[inline]
     pub fn new(rank: usize, ranks: usize, is_on_gpu: bool) -> Self {
-        let (calls, packed, gathered, discarded) = Default::default();
-        Self { rank, ranks, is_on_gpu, calls, packed, gathered, discarded }
+        Self { rank, ranks, is_on_gpu, calls: Calls::new(), packed: vec![], gathered: vec![], discarded: vec![] }
     }
 
     /// It reads no array. The root of a broadcast needs no output.
