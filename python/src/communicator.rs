@@ -14,7 +14,7 @@ use crate::arguments::{self, fold, rank};
 use crate::errors::to_python;
 use crate::handle::release;
 use crate::memory::Memory;
-use crate::rank::Rank;
+use crate::rank::{Errand, Rank};
 use crate::settings::config;
 use crate::waiting::wait;
 
@@ -244,7 +244,8 @@ impl Communicator {
             return Err(PyValueError::new_err("only a CPU rank has buffers of its own"));
         }
         let size = arguments::number(size, "a number of bytes")?;
-        let buffer = self.0.wait(py, false, |communicator, _| communicator.buffer(size))?;
+        // SAFETY: it uses none of Python's objects.
+        let buffer = unsafe { self.0.wait(py, Errand::Other, |communicator, _| communicator.buffer(size)) }?;
         PyMemoryView::from(Bound::new(py, Memory::new(buffer))?.as_any())
     }
 
@@ -252,11 +253,14 @@ impl Communicator {
     #[pyo3(signature = (colour, key = 0))]
     fn split(&self, py: Python<'_>, colour: Option<i64>, key: i64) -> PyResult<Option<Self>> {
         let colour = colour.map(|colour| arguments::number(colour, "a colour, from 0 to 2**32 - 1")).transpose()?;
-        let child = self.0.wait(py, false, |parent, patience| {
-            let give_up = || patience.is_spent();
-            let join = |seat| anyccl::Communicator::join(parent.device(), seat, parent.config(), give_up);
-            patience.explain(parent.seat_in_split(colour, key, give_up).and_then(|seat| seat.map(join).transpose()))
-        })?;
+        // SAFETY: it uses none of Python's objects.
+        let child = unsafe {
+            self.0.wait(py, Errand::Other, |parent, patience| {
+                let give_up = || patience.is_spent();
+                let join = |seat| anyccl::Communicator::join(parent.device(), seat, parent.config(), give_up);
+                patience.explain(parent.seat_in_split(colour, key, give_up).and_then(|seat| seat.map(join).transpose()))
+            })
+        }?;
         Ok(child.map(|child| Self(Rank::new(child, self.0.limit))))
     }
 
@@ -266,9 +270,12 @@ impl Communicator {
     #[pyo3(signature = (excluded = None))]
     fn shrink(&self, py: Python<'_>, excluded: Option<Vec<i64>>) -> PyResult<(Self, Vec<usize>)> {
         let excluded = excluded.map(|ranks| ranks.into_iter().map(rank).collect::<PyResult<Vec<_>>>()).transpose()?;
-        let shrunk = self.0.wait(py, false, |parent, patience| {
-            patience.explain(parent.shrink_unless(excluded.as_deref(), None, || patience.is_spent()))
-        })?;
+        // SAFETY: it uses none of Python's objects.
+        let shrunk = unsafe {
+            self.0.wait(py, Errand::Other, |parent, patience| {
+                patience.explain(parent.shrink_unless(excluded.as_deref(), None, || patience.is_spent()))
+            })
+        }?;
         Ok((Self(Rank::new(shrunk.communicator, self.0.limit)), shrunk.former_ranks))
     }
 
@@ -279,7 +286,11 @@ impl Communicator {
 
     /// Ends this rank's calls with an error, from any thread. Peers get one as soon as they need this rank.
     fn abort(&self, py: Python<'_>) {
-        self.0.communicator.peek(py).as_deref().inspect(|communicator| py.detach(|| communicator.abort()));
+        if let Some(held) = self.0.communicator.reach(py) {
+            let communicator = &*held;
+            py.detach(|| communicator.abort());
+            release(py, held);
+        }
     }
 
     /// Leaves, once this rank's calls are done.

@@ -1,7 +1,7 @@
 //! Ownership of what has threads and peers, which a forked child inherits without the threads.
 
 use std::cell::RefCell;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -22,8 +22,9 @@ pub fn watch_forks() {
 /// The GIL guards it and its count, which spares each call four locked instructions.
 ///
 /// A child neither uses nor drops the value: its locks may be held, and the peers would hear that the rank has left.
-pub struct Handle<T> {
+pub struct Handle<T: Send> {
     value: RefCell<Option<Rc<T>>>,
+    taken: Weak<T>,
     forks: u32,
 }
 
@@ -33,9 +34,10 @@ unsafe impl<T: Send + Sync> Send for Handle<T> {}
 // SAFETY: likewise.
 unsafe impl<T: Send + Sync> Sync for Handle<T> {}
 
-impl<T> Handle<T> {
+impl<T: Send> Handle<T> {
     pub fn new(value: T) -> Self {
-        Self { value: RefCell::new(Some(Rc::new(value))), forks: FORKS.load(Relaxed) }
+        let value = Rc::new(value);
+        Self { taken: Rc::downgrade(&value), value: RefCell::new(Some(value)), forks: FORKS.load(Relaxed) }
     }
 
     #[inline]
@@ -46,6 +48,11 @@ impl<T> Handle<T> {
     #[inline]
     pub fn peek(&self, _: Python<'_>) -> Option<Rc<T>> {
         if self.is_inherited() { None } else { self.value.borrow().clone() }
+    }
+
+    /// Even if it has been taken, while a call still has it.
+    pub fn reach(&self, _: Python<'_>) -> Option<Rc<T>> {
+        if self.is_inherited() { None } else { self.taken.upgrade() }
     }
 
     /// Calls that other threads are making keep the value until they end.
@@ -66,15 +73,18 @@ impl<T> Handle<T> {
     }
 }
 
-impl<T> Drop for Handle<T> {
+impl<T: Send> Drop for Handle<T> {
     fn drop(&mut self) {
         if self.is_inherited() {
             std::mem::forget(self.value.take());
+        } else if let Some(value) = self.value.take() {
+            Python::try_attach(|py| release(py, value));
         }
     }
 }
 
-/// Drops the value without the GIL, unless a call of another thread still has it.
+/// Drops the value without the GIL, since that may wait for peers, unless a call of another thread still has it.
+#[inline]
 pub fn release<T: Send>(py: Python<'_>, value: Rc<T>) -> Option<Rc<T>> {
     Rc::try_unwrap(value).map(|last| py.detach(|| drop(last))).err()
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyccl::framework::{Patience, Prepared};
 use anyccl::{Communicator, Config, Device, Seat, Stream};
+use parking_lot::{Mutex, MutexGuard};
 use pyo3::prelude::*;
 
 use crate::arguments;
@@ -15,7 +16,7 @@ use crate::arrays::Arrays;
 use crate::calls::Calls;
 use crate::errors::{Error, to_python};
 use crate::gil::Gil;
-use crate::handle::Handle;
+use crate::handle::{Handle, release};
 use crate::waiting::{limit, wait};
 
 /// Releasing the GIL costs as much as a small call, and getting it back from a busy thread takes milliseconds. So calls
@@ -24,6 +25,15 @@ const MOST_BYTES_WITH_GIL: usize = 64 << 10;
 /// The peer that was waited for may be a thread that needs the GIL, so this many calls then release it at once.
 const CALLS_AFTER_A_WAIT: u32 = 64;
 
+/// What a wait is for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Errand {
+    SmallCall,
+    Call,
+    /// It does not wait for other threads' calls here, since a shrink must be able to end them.
+    Other,
+}
+
 /// Its atomics change only under the GIL.
 pub struct Rank {
     pub communicator: Handle<Communicator>,
@@ -31,6 +41,8 @@ pub struct Rank {
     pub number: usize,
     pub ranks: usize,
     pub device: Device,
+    /// Held in a call without the GIL. Unlike at the communicator's own lock, a wait for it can be ended.
+    turn: Mutex<()>,
     calls_without_gil: AtomicU32,
     /// The thread that is running signal handlers within a call, where another call would wait for ever. Or zero.
     interrupted_thread: AtomicUsize,
@@ -39,13 +51,14 @@ pub struct Rank {
 impl Rank {
     pub fn new(communicator: Communicator, limit: Duration) -> Self {
         let (number, ranks, device) = (communicator.rank(), communicator.ranks(), communicator.device());
-        let (calls_without_gil, interrupted_thread) = Default::default();
+        let (turn, calls_without_gil, interrupted_thread) = Default::default();
         Self {
             communicator: Handle::new(communicator),
             limit,
             number,
             ranks,
             device,
+            turn,
             calls_without_gil,
             interrupted_thread,
         }
@@ -85,26 +98,31 @@ impl Rank {
 
     fn make(&self, py: Python<'_>, prepared: &mut Prepared, stream: Option<usize>) -> PyResult<()> {
         let is_small = self.device == Device::HOST && prepared.bytes() <= MOST_BYTES_WITH_GIL;
-        // SAFETY: `run` holds the arrays until this returns. In a stream, the caller does from then on.
-        self.wait(py, is_small, |communicator, patience| unsafe {
-            match stream {
+        let errand = if is_small { Errand::SmallCall } else { Errand::Call };
+        // SAFETY: `run` holds the arrays until this returns. In a stream, the caller does from then on. What is
+        // prepared has only their addresses.
+        unsafe {
+            self.wait(py, errand, |communicator, patience| match stream {
                 Some(stream) => prepared.launch(communicator, stream),
                 None if prepared.is_on_gpu => {
                     prepared.run_in(communicator, &Stream::from_handle(self.device, 0)?, patience)
                 }
                 None => prepared.run(communicator, patience),
-            }
-        })
+            })
+        }
     }
 
-    /// Runs `body` without the GIL, or if it `is_small`, with the GIL until it asks its patience. That runs Python's
+    /// Runs `body` without the GIL, or for a small call, with the GIL until it asks its patience. That runs Python's
     /// signal handlers, and what one of them raises is the result.
+    ///
+    /// # Safety
+    /// `body` must neither use nor drop any of Python's objects.
     #[inline(always)]
-    pub fn wait<T: Send>(
+    pub unsafe fn wait<T>(
         &self,
         py: Python<'_>,
-        is_small: bool,
-        body: impl FnOnce(&Communicator, &Patience<'_>) -> anyccl::Result<T> + Send,
+        errand: Errand,
+        body: impl FnOnce(&Communicator, &Patience<'_>) -> anyccl::Result<T>,
     ) -> PyResult<T> {
         let communicator = self.communicator.get(py)?;
         // The other call may hold the communicator's lock, and need the GIL.
@@ -114,10 +132,10 @@ impl Rank {
         }
         let calls_without_gil = self.calls_without_gil.load(Relaxed);
         self.calls_without_gil.store(calls_without_gil.saturating_sub(1), Relaxed);
-        let keeps_gil = is_small && is_alone && calls_without_gil == 0;
+        let keeps_gil = errand == Errand::SmallCall && is_alone && calls_without_gil == 0;
 
-        let raised = OnceCell::new();
-        // SAFETY: the body is `Send`, and so has none of Python's objects. What is declared above is dropped later.
+        let (raised, turn) = (OnceCell::new(), OnceCell::new());
+        // SAFETY: passed on from the caller. What is declared above is dropped later.
         let gil = unsafe { Gil::new(py) };
         if !keeps_gil {
             gil.release();
@@ -128,12 +146,36 @@ impl Rank {
             }
             raised.get().is_some()
         };
-        let outcome = body(&communicator, &Patience::new(self.limit, &is_interrupted).announcing(&|| gil.release()));
+        let on_waiting = || {
+            // Nobody else has been able to take it.
+            keeps_gil.then(|| turn.get_or_init(|| self.turn.lock()));
+            gil.release();
+        };
+        let patience = Patience::new(self.limit, &is_interrupted).announcing(&on_waiting);
+        let mut outcome = Ok(());
+        if !keeps_gil && errand != Errand::Other {
+            outcome = self.take_turn(&communicator, &patience).map(|own| _ = turn.set(own));
+        }
+        let outcome = outcome.and_then(|()| body(&communicator, &patience));
+        drop(turn);
         if gil.take() && keeps_gil {
             self.calls_without_gil.store(CALLS_AFTER_A_WAIT, Relaxed);
         }
         drop(gil);
+        release(py, communicator);
         raised.into_inner().map_or_else(|| outcome.map_err(to_python), Err)
+    }
+
+    fn take_turn(&self, communicator: &Communicator, patience: &Patience<'_>) -> anyccl::Result<MutexGuard<'_, ()>> {
+        loop {
+            if let Some(turn) = self.turn.try_lock_for(Duration::from_millis(25)) {
+                return Ok(turn);
+            }
+            if patience.is_spent() {
+                communicator.abort();
+                return patience.explain(Err(anyccl::Error::Aborted));
+            }
+        }
     }
 
     /// Only the main thread has any, and the others return without letting go of the GIL.

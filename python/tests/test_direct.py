@@ -278,6 +278,15 @@ def test_waits_release_the_gil_and_can_be_ended():
         signal_soon(signal.SIGUSR1)
         with pytest.raises(anyccl.Error, match="signal handler"):
             comm.barrier()
+        for stop in lambda _: signal_soon(), lambda comm: (comm.close(), comm.abort()):
+            comm = first_of_two()
+            blocked = threading.Thread(target=pytest.raises, args=(anyccl.Error, comm.recv, np.ones(1), 1))
+            blocked.start()
+            blocked.join(0.1)
+            stop(comm)
+            with pytest.raises((KeyboardInterrupt, anyccl.Error)):
+                comm.barrier()
+            blocked.join()
         with pytest.raises(anyccl.Timeout):
             first_of_two(timeout=0.5).barrier()
         signal_soon()
