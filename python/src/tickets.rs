@@ -24,7 +24,9 @@ impl Ticket {
 
 #[pymethods]
 impl Ticket {
-    fn is_over(&self) -> bool {
+    /// Whoever asks wants it to be. PyTorch's futures begin so too.
+    fn is_over(&self, py: Python<'_>) -> bool {
+        self.group.get().group.peek(py).inspect(|group| group.hurry(&self.ticket));
         self.ticket.is_over()
     }
 

@@ -77,6 +77,10 @@ impl PostOffice {
         outcome
     }
 
+    pub fn rouse(&self) {
+        self.0.rouse();
+    }
+
     fn leave(&self, counter: Locked<'_, Counter>) {
         if counter.needs_thread() {
             self.0.call(counter);

@@ -176,7 +176,17 @@ impl ProcessGroup {
 
     /// Returns when the ticket is over, or with an error when the patience is spent. The operation then goes on.
     pub fn watch(&self, ticket: &Ticket, patience: &Patience<'_>) -> Result<()> {
+        self.hurry(ticket);
         self.await_ticket(ticket, patience, false)
+    }
+
+    /// For a caller that wants the operation to end, and will not do the work. It never waits.
+    pub fn hurry(&self, ticket: &Ticket) {
+        match ticket.is_transfer() {
+            _ if ticket.is_over() => (),
+            true => self.post.rouse(),
+            false => self.sequencer.rouse(),
+        }
     }
 
     fn await_ticket(&self, ticket: &Ticket, patience: &Patience<'_>, helps: bool) -> Result<()> {

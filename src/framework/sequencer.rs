@@ -56,6 +56,10 @@ impl Sequencer {
         Ok(ticket)
     }
 
+    pub fn rouse(&self) {
+        self.0.rouse();
+    }
+
     pub fn is_idle(&self) -> bool {
         self.0.lock().is_idle()
     }

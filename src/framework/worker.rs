@@ -5,6 +5,8 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -25,7 +27,6 @@ pub struct State<W> {
     work: W,
     thread: Option<JoinHandle<()>>,
     was_called: bool,
-    is_dozing: bool,
     pub is_closing: bool,
 }
 
@@ -34,6 +35,10 @@ pub type Locked<'a, W> = MutexGuard<'a, State<W>>;
 pub struct Desk<W> {
     state: Mutex<State<W>>,
     bell: Condvar,
+    /// It changes under the lock.
+    is_dozing: AtomicBool,
+    /// A thread that is done before its caller has rung to the end has only taken the caller's core.
+    is_ringing: AtomicBool,
     /// For callers that wait for each other, or for the thread.
     pub changed: Condvar,
 }
@@ -43,8 +48,9 @@ pub struct Worker<W>(Arc<Desk<W>>);
 
 impl<W: Work> Worker<W> {
     pub fn new(work: W) -> Self {
-        let state = State { work, thread: None, was_called: false, is_dozing: false, is_closing: false };
-        Self(Arc::new(Desk { state: Mutex::new(state), bell: Condvar::new(), changed: Condvar::new() }))
+        let state = State { work, thread: None, was_called: false, is_closing: false };
+        let (bell, changed, is_dozing, is_ringing) = Default::default();
+        Self(Arc::new(Desk { state: Mutex::new(state), bell, is_dozing, is_ringing, changed }))
     }
 
     /// For a caller that may leave work behind.
@@ -70,8 +76,17 @@ impl<W: Work> Desk<W> {
     #[inline]
     pub fn call(&self, mut state: Locked<'_, W>) {
         state.was_called = true;
-        if !state.is_dozing {
+        if !self.is_dozing.load(Relaxed) {
             drop(state);
+            self.is_ringing.store(true, Relaxed);
+            self.bell.notify_one();
+            self.is_ringing.store(false, Relaxed);
+        }
+    }
+
+    /// Ends a doze, for a caller that will not do the work.
+    pub fn rouse(&self) {
+        if self.is_dozing.load(Relaxed) {
             self.bell.notify_one();
         }
     }
@@ -85,17 +100,17 @@ impl<W: Work> Desk<W> {
         let mut state = self.lock();
         loop {
             let began = Instant::now();
-            let was_of_use = W::serve(self, &mut state) || began.elapsed() > DOZE;
+            let was_of_use = (W::serve(self, &mut state) && !self.is_ringing.load(Relaxed)) || began.elapsed() > DOZE;
             if state.is_closing {
                 return;
             }
-            state.is_dozing = std::mem::take(&mut state.was_called) && !was_of_use;
-            if state.is_dozing {
+            if std::mem::take(&mut state.was_called) && !was_of_use {
+                self.is_dozing.store(true, Relaxed);
                 self.nap(&mut state, DOZE);
+                self.is_dozing.store(false, Relaxed);
             } else {
                 self.bell.wait(&mut state);
             }
-            state.is_dozing = false;
         }
     }
 }
