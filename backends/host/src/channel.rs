@@ -4,8 +4,9 @@ use anyccl_core::{Islands, Result};
 
 use crate::executor::Setting;
 use crate::far::FarLink;
-use crate::inbox::{Inbox, TRANSFER_CHANNEL};
+use crate::inbox::{Inbox, Layout, TRANSFER_CHANNEL};
 use crate::link::{DEPTH, Link};
+use crate::queue::Belt;
 
 /// A link's index among those of its kind.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -81,7 +82,11 @@ impl Channel {
             Some(slot) => higher.slot(self.number, low, slot),
         });
         let (lines, doorbell) = (lower.lines(self.number, high), &other.head().doorbell.0);
-        // SAFETY: the inboxes live as long as the links, and the layout gives each pair its own lines and slots.
-        Ok(unsafe { Link::new(ours, theirs, lines, slots, doorbell, team.config().first_count.into()) })
+        let words = [lower.belt(self.number, high), higher.belt(self.number, low)];
+        // SAFETY: the inboxes live as long as the links, and the layout gives each pair its own lines, belts and slots.
+        unsafe {
+            let belts = [0, 1].map(|end| Belt::new(words[end], Layout::QUEUE_LAP, &(*lines).freed[end].0));
+            Ok(Link::new(ours, theirs, lines, slots, belts, doorbell, team.config().first_count.into()))
+        }
     }
 }

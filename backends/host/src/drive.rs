@@ -7,6 +7,7 @@ use anyccl_core::profile::Stopwatch;
 use anyccl_core::{Fault, FaultKind, Result};
 use smallvec::SmallVec;
 
+use crate::courtesy;
 use crate::executor::{HostExecutor, Setting};
 use crate::far::FarLink;
 use crate::inbox::{CHANNELS, LANES, TRANSFER_CHANNEL};
@@ -127,6 +128,7 @@ struct Track<'a> {
 unsafe fn drive<'a>(ranks: &mut [Rank<'a>], tracks: &mut [Track<'a>]) -> Result<()> {
     let crowded = ranks[0].setting.crowded && ranks.len() < ranks[0].setting.peers.team.ranks();
     let has_far_peers = ranks.iter().any(|rank| rank.setting.has_far_peers);
+    ranks[0].bench.courtesy.note_progress();
     let mut backoff = Backoff::new(crowded, has_far_peers);
     loop {
         let mut progressed = false;
@@ -144,7 +146,11 @@ unsafe fn drive<'a>(ranks: &mut [Rank<'a>], tracks: &mut [Track<'a>]) -> Result<
             backoff = Backoff::new(crowded, has_far_peers);
             ranks.iter_mut().for_each(|rank| rank.forsaken_since = None);
         }
-        if !backoff.spin() {
+        let lingers = match ranks {
+            [rank] if crowded && !has_far_peers => rank.lingers(tracks, progressed),
+            _ => false,
+        };
+        if !lingers && !backoff.spin() {
             rest(ranks, tracks, &mut backoff);
         }
     }
@@ -251,6 +257,18 @@ impl<'a> Rank<'a> {
         if let Err(fault) = pushed {
             self.fail(fault);
         }
+    }
+
+    /// Whether to poll again rather than give a shared core away.
+    fn lingers(&mut self, tracks: &[Track<'_>], progressed: bool) -> bool {
+        let Workbench { courtesy, channels, .. } = self.bench;
+        if progressed {
+            courtesy.note_progress();
+        }
+        courtesy.keeps_core(|| {
+            let (peers, mut waiting) = (courtesy::neighbours(self.setting), tracks.iter().filter(|it| !it.is_done));
+            self.awaited & peers != 0 || waiting.any(|track| track.run.awaits_any(peers, self.setting, channels))
+        })
     }
 
     fn is_waiting(&mut self) -> bool {

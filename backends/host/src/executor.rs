@@ -83,7 +83,7 @@ impl HostExecutor {
             peers: peers.clone(),
         };
         let channels = (0..CHANNELS).map(|number| Channel::new(number, team.rank, team.ranks())).collect();
-        Ok((Self { bench: Workbench { channels, recorder }, setting }, export))
+        Ok((Self { bench: Workbench { channels, recorder, courtesy: Default::default() }, setting }, export))
     }
 }
 

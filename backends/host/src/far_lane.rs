@@ -63,7 +63,7 @@ impl Job {
             channel.destinations[written] = match *place {
                 Place::Memory(memory) => self.address(memory, tile_start, channel),
                 Place::Link { link, offset } => {
-                    self.room(&mut channel.links[link as usize], false)? as usize + offset as usize
+                    self.room(&mut channel.links[link as usize], self.size(bytes))? as usize + offset as usize
                 }
                 Place::Far { link, part, parts } => {
                     let link = &mut channel.far_links[link as usize];
@@ -83,7 +83,7 @@ impl Job {
             let source = match *place {
                 Place::Memory(memory) => Ok(self.address(memory, tile_start, channel)),
                 Place::Link { link, offset } => {
-                    self.message(&channel.links[link as usize], setting).map(|data| data as usize + offset as usize)
+                    self.message(&mut channel.links[link as usize], setting).map(|data| data as usize + offset as usize)
                 }
                 Place::Far { link, part, parts } => {
                     let is_straight = is_move && parts == 1 && matches!(fold.destinations[0], Place::Memory(_));
@@ -120,7 +120,7 @@ impl Job {
             // does not write, and the lane reclaims it before it ends.
             settle(unsafe { link.send(label(parts), data, is_lent) }.map(Some), link, setting)?;
         }
-        fold.posts.iter().for_each(|&link| channel.links[link].post(false, self.fingerprint));
+        fold.posts.iter().for_each(|&link| channel.links[link].post(self.fingerprint));
         fold.consumes.iter().for_each(|&link| channel.links[link].consume());
         far.consumes.iter().for_each(|&link| channel.far_links[link].consume());
         Ok(())

@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use anyccl_core::device::{Control, Mapping};
 use anyccl_core::{Fault, FaultKind, Islands, Result, Team};
@@ -11,6 +11,7 @@ use parking_lot::{Mutex, RwLock};
 
 use crate::gate::Gate;
 use crate::link::{DEPTH, Lines};
+use crate::queue::Belt;
 use crate::sync::Padded;
 use crate::wait::Doorbell;
 
@@ -23,6 +24,8 @@ pub const CHANNELS: usize = LANES + 1;
 pub struct Head {
     pub gate: Gate,
     pub doorbell: Padded<Doorbell>,
+    /// One more than the number of the core on which the owner last waited.
+    pub core: Padded<AtomicU32>,
     /// A bit for each position in the island whose rank has left.
     departed: Padded<AtomicU64>,
     /// The exact size, collective and root of the call whose buffers the owner offers. Two fingerprints can be equal by
@@ -46,7 +49,8 @@ impl Head {
     }
 }
 
-/// The same on all ranks of an island, which it numbers by position. A [`Head`], then [`Lines`] and `DEPTH` slots for each channel and peer.
+/// The same on all ranks of an island, which it numbers by position. A [`Head`], then [`Lines`], a queue and
+/// `DEPTH` slots for each channel and peer.
 #[derive(Clone, Copy)]
 pub struct Layout {
     ranks: usize,
@@ -60,6 +64,8 @@ impl Layout {
     const MAX_SLOT_BYTES: usize = 128 << 10;
     /// What the most ranks get, so every schedule fits it.
     const MIN_SLOT_BYTES: usize = Self::SLOT_BUDGET / (Islands::MOST_RANKS * DEPTH);
+    /// In words. A sixteenth of it is the longest message that is queued.
+    pub const QUEUE_LAP: usize = 8 << 10;
 
     pub fn new(ranks: usize, fifo_bytes: Option<usize>) -> Self {
         let affordable = (Self::SLOT_BUDGET / ranks).min(fifo_bytes.unwrap_or(usize::MAX)) / DEPTH / 4096 * 4096;
@@ -74,10 +80,15 @@ impl Layout {
         size_of::<Head>() + link * size_of::<Lines>()
     }
 
+    fn belt_at(&self, link: usize) -> usize {
+        let stride = (Belt::words_for(Self::QUEUE_LAP) * size_of::<u64>()).next_multiple_of(128);
+        self.lines_at(CHANNELS * self.ranks) + link * stride
+    }
+
     fn slot_at(&self, link: usize, slot: usize) -> usize {
         // The gap keeps a prefetcher that runs off the end of one slot from taking lines of the next.
         let stride = self.slot_bytes + 4096;
-        self.lines_at(CHANNELS * self.ranks).next_multiple_of(4096) + (link * DEPTH + slot) * stride
+        self.belt_at(CHANNELS * self.ranks).next_multiple_of(4096) + (link * DEPTH + slot) * stride
     }
 
     pub fn bytes(&self) -> usize {
@@ -120,6 +131,10 @@ impl Inbox {
 
     pub fn lines(&self, channel: usize, peer: usize) -> *const Lines {
         self.start.wrapping_add(self.layout.lines_at(self.layout.link(channel, peer))).cast()
+    }
+
+    pub fn belt(&self, channel: usize, peer: usize) -> *const AtomicU64 {
+        self.start.wrapping_add(self.layout.belt_at(self.layout.link(channel, peer))).cast()
     }
 
     pub fn slot(&self, channel: usize, peer: usize, slot: usize) -> *mut u8 {

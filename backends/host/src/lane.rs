@@ -4,9 +4,10 @@ use anyccl_core::{Fault, FaultKind};
 
 use crate::channel::{Channel, Route};
 use crate::executor::Setting;
-use crate::link::{Arrival, Link};
+use crate::link::{Arrival, Link, Size};
 use crate::program::{Fold, Instruction, Memory, Own, Place};
 use crate::reduce::{self, Kernel};
+use crate::wait;
 
 /// A message up to this size is fetched with every poll, and a longer one only with the first.
 const MOST_POLLED_BYTES: usize = 256;
@@ -61,10 +62,10 @@ impl Job {
             match *instruction {
                 Instruction::Send(from, link) => {
                     let (link, bytes) = (&mut channel.links[link], self.length(from.index as usize, tile_start));
-                    let room = self.room(link, bytes < self.inline_below)?;
+                    let room = self.room(link, self.size(bytes))?;
                     // SAFETY: as in `fold`.
                     unsafe { reduce::copy(self.own(from, tile_start), room as usize, bytes) };
-                    link.post(bytes < self.inline_below, self.fingerprint);
+                    link.post(self.fingerprint);
                 }
                 Instruction::Recv(link, to) => {
                     let (link, bytes) = (&mut channel.links[link], self.length(to.index as usize, tile_start));
@@ -87,7 +88,7 @@ impl Job {
                 Instruction::Signal(Route::Far(link)) => self.signal_far(&mut channel.far_links[link], setting)?,
                 Instruction::Reclaim(link) => self.reclaim(&mut channel.far_links[link], setting)?,
                 Instruction::Wait(Route::Near(link)) | Instruction::SkipOffer(link) => {
-                    self.message(&channel.links[link], setting)?;
+                    self.message(&mut channel.links[link], setting)?;
                     channel.links[link].consume();
                 }
                 Instruction::Signal(Route::Near(link)) => self.signal(&mut channel.links[link], [0; 2])?,
@@ -116,6 +117,32 @@ impl Job {
         Ok(())
     }
 
+    /// Whether the lane has yet to hear from one of these positions in the island before it can send again.
+    pub fn awaits_any(&self, peers: u64, instructions: &[Instruction], position: Position, links: &mut [Link]) -> bool {
+        let mut is_missing = |link: usize| self.misses(peers, &mut links[link]);
+        for instruction in instructions.get(position.instruction..).unwrap_or_default() {
+            match *instruction {
+                Instruction::Recv(link, _) | Instruction::Wait(Route::Near(link)) if is_missing(link) => return true,
+                Instruction::Fold(ref fold) => {
+                    let is_late =
+                        |place: &Place| matches!(*place, Place::Link { link, .. } if is_missing(link as usize));
+                    match fold.sources.iter().any(is_late) {
+                        false if fold.posts.is_empty() => {}
+                        awaits => return awaits,
+                    }
+                }
+                Instruction::Send(..) | Instruction::Signal(_) | Instruction::Repeat { .. } => break,
+                _ => {}
+            }
+        }
+        false
+    }
+
+    /// Whether the link is to one of these positions, and has no message.
+    pub fn misses(&self, peers: u64, link: &mut Link) -> bool {
+        peers >> link.peer & 1 != 0 && matches!(link.arrival(self.fingerprint), Arrival::NotYet)
+    }
+
     #[inline(always)]
     fn offset(&self, chunk: usize, tile_start: usize) -> usize {
         chunk * self.chunk_bytes + tile_start
@@ -126,6 +153,15 @@ impl Job {
         self.tile_bytes
             .min(self.chunk_bytes - tile_start)
             .min(self.bytes.saturating_sub(self.offset(chunk, tile_start)))
+    }
+
+    #[inline(always)]
+    pub fn size(&self, bytes: usize) -> Size {
+        match self.inline_below {
+            limit if bytes < limit => Size::Inline(bytes),
+            0 => Size::Slot,
+            _ => Size::Bytes(bytes),
+        }
     }
 
     #[inline(always)]
@@ -148,7 +184,7 @@ impl Job {
     }
 
     #[inline(always)]
-    pub fn message(&self, link: &Link, setting: &Setting) -> Result<*mut u8, Halt> {
+    pub fn message(&self, link: &mut Link, setting: &Setting) -> Result<*mut u8, Halt> {
         let mut spins = self.spins;
         loop {
             if self.anticipated_bytes > 0 && (self.anticipated_bytes <= MOST_POLLED_BYTES || spins == self.spins) {
@@ -157,6 +193,9 @@ impl Job {
             match link.arrival(self.fingerprint) {
                 Arrival::At(data) => return Ok(data),
                 Arrival::NotYet if spins == 0 => return Err(Halt::Blocked(1 << link.peer)),
+                Arrival::NotYet if spins == self.spins && self.is_one_way && link.is_streaming() => {
+                    wait::let_sender_gain()
+                }
                 Arrival::NotYet => std::hint::spin_loop(),
                 Arrival::Mismatch => {
                     return Err(Halt::Failed(setting.fault_at(FaultKind::Mismatch, link.peer)));
@@ -167,10 +206,10 @@ impl Job {
     }
 
     #[inline(always)]
-    pub fn room(&self, link: &mut Link, inline: bool) -> Result<*mut u8, Halt> {
+    pub fn room(&self, link: &mut Link, size: Size) -> Result<*mut u8, Halt> {
         let mut spins = self.spins;
         loop {
-            match link.room(inline) {
+            match link.room(size) {
                 Some(room) => return Ok(room),
                 None if spins == 0 => return Err(Halt::Blocked(1 << link.peer)),
                 None => std::hint::spin_loop(),
@@ -181,9 +220,9 @@ impl Job {
 
     #[inline(always)]
     pub fn signal(&self, link: &mut Link, words: [u64; 2]) -> Result<(), Halt> {
-        // SAFETY: it is the notice's own array, and the peer has consumed what was there.
-        unsafe { self.room(link, true)?.cast::<[u64; 2]>().write(words) };
-        link.post(true, self.fingerprint);
+        // SAFETY: the room is that long, and aligned to words.
+        unsafe { self.room(link, Size::Inline(size_of_val(&words)))?.cast::<[u64; 2]>().write(words) };
+        link.post(self.fingerprint);
         Ok(())
     }
 
@@ -196,12 +235,12 @@ impl Job {
         setting: &Setting,
     ) -> Result<(), Halt> {
         let bytes = self.length(fold.extent, tile_start);
-        let inline = bytes < self.inline_below;
+        let size = self.size(bytes);
         // The destinations first, since there is usually room and the sources have yet to arrive.
         for (at, place) in fold.destinations.iter().enumerate() {
             channel.destinations[at] = match *place {
                 Place::Link { link, offset } => {
-                    self.room(&mut channel.links[link as usize], inline)? as usize + offset as usize
+                    self.room(&mut channel.links[link as usize], size)? as usize + offset as usize
                 }
                 Place::Memory(memory) => self.address(memory, tile_start, channel),
                 Place::Far { .. } => unreachable!(),
@@ -210,21 +249,21 @@ impl Job {
         for (at, place) in fold.sources.iter().enumerate() {
             channel.sources[at] = match *place {
                 Place::Link { link, offset } => {
-                    self.message(&channel.links[link as usize], setting)? as usize + offset as usize
+                    self.message(&mut channel.links[link as usize], setting)? as usize + offset as usize
                 }
                 Place::Memory(memory) => self.address(memory, tile_start, channel),
                 Place::Far { .. } => unreachable!(),
             };
         }
-        if !inline {
-            for turn in &fold.turns {
+        for turn in &fold.turns {
+            if channel.links[turn.link].answers_in_place() {
                 channel.destinations[turn.destination] = channel.sources[turn.source];
             }
         }
         let (sources, destinations) =
             (&channel.sources[..fold.sources.len()], &channel.destinations[..fold.destinations.len()]);
 
-        // SAFETY: `bytes` fits a slot, or the notice if `inline`, and ends within the buffers, which are as long on all
+        // SAFETY: `bytes` fits each room and message, and ends within the buffers, which are as long on all
         // ranks since the fingerprints agree. A peer's buffer stays valid while this rank is inside its gate.
         unsafe {
             match fold.touches_peers {
@@ -241,7 +280,7 @@ impl Job {
             channel.links[turn.link].consume();
         }
         for &link in &fold.posts {
-            channel.links[link].post(inline, self.fingerprint);
+            channel.links[link].post(self.fingerprint);
         }
         for &link in &fold.consumes {
             channel.links[link].consume();

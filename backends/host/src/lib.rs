@@ -2,8 +2,10 @@
 
 mod allocation;
 mod attendant;
+mod cache;
 mod channel;
 mod compile;
+mod courtesy;
 mod device;
 mod drive;
 mod executor;
@@ -17,6 +19,7 @@ mod link;
 #[cfg(test)]
 mod link_tests;
 mod program;
+mod queue;
 mod reduce;
 mod run;
 mod step_timer;

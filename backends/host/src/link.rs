@@ -3,14 +3,19 @@
 //! A write to a line that the peer has read must first take the line back, which costs as much as the read did. So
 //! both ends write where they have just read. The two directions' notices share lines, and the slots belong to no
 //! direction: a receiver keeps the slot that it has emptied for its own next message, and hands back its coldest.
+//!
+//! Where an end keeps sending and hears nothing, there is nothing to answer in, and short messages take a
+//! [queue](crate::queue) instead. The receiver merges the two by the number of notices that each entry comes after.
 
 use std::cell::UnsafeCell;
 
+use crate::cache::{LINE_BYTES, prefetch};
+use crate::queue::{self, Belt};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{AtomicU64, Padded};
 use crate::wait::Doorbell;
 
-/// Messages that may be on their way in each direction.
+/// Notices that may be on their way in each direction.
 pub const DEPTH: usize = 8;
 /// What fits beside a notice.
 pub const INLINE_BYTES: usize = 16;
@@ -19,6 +24,10 @@ const NUMBER_BITS: u32 = 24;
 pub const NUMBER_MASK: u64 = (1 << NUMBER_BITS) - 1;
 /// Beside a slot's number: the message's data is in the notice, and the slot only stands for its room.
 const UNTOUCHED: u64 = 0x10;
+/// So many messages without one from the peer make a flow one-way.
+const MONOLOGUE: u64 = 2;
+/// A longer message is faster in a slot, and is queued only if none is free.
+const SHORT_BYTES: usize = 768;
 
 #[derive(Default)]
 #[repr(C)]
@@ -36,6 +45,8 @@ struct Notice {
 pub struct Lines {
     notices: [Padded<[Notice; 2]>; DEPTH],
     receipts: [Padded<AtomicU64>; 2],
+    /// For the queue from that end.
+    pub freed: [Padded<AtomicU64>; 2],
 }
 
 impl Lines {
@@ -109,6 +120,23 @@ impl FreeSlots {
     }
 }
 
+/// What a message may travel in.
+#[derive(Clone, Copy)]
+pub enum Size {
+    /// So many bytes, which fit a notice.
+    Inline(usize),
+    Bytes(usize),
+    /// It is written in parts, and may fill a slot.
+    Slot,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Carrier {
+    Notice,
+    Slot,
+    Queue,
+}
+
 pub enum Arrival {
     NotYet,
     /// The peer is in another call.
@@ -130,6 +158,14 @@ pub struct Link {
     slots: [*mut u8; 2 * DEPTH],
     /// The slots of the last two messages sent that had data, the latest last.
     written: [*mut u8; 2],
+    outgoing: queue::Sender,
+    incoming: queue::Receiver,
+    /// What `sent` was when this end last consumed a message.
+    answered: u64,
+    /// That of the last [`room`](Self::room).
+    leaving_in: Carrier,
+    /// That of the last [`arrival`](Self::arrival).
+    arrived_in: Carrier,
     /// Its position in the island.
     pub peer: usize,
 }
@@ -138,24 +174,41 @@ pub struct Link {
 unsafe impl Send for Link {}
 
 impl Link {
-    /// `doorbell` is the peer's. The lower rank's `slots` come first. Both ends count from `first`.
+    /// `doorbell` is the peer's. The lower rank's `slots` and `belts` come first. Both ends count from `first`.
     ///
     /// # Safety
-    /// All pointers must outlive the link, `lines` must be unused, and the only other user of lines and slots must be
-    /// the peer's link.
+    /// All pointers must outlive the link, `lines` must be unused, and the only other user of lines, slots and belts
+    /// must be the peer's link.
     pub unsafe fn new(
         rank: usize,
         peer: usize,
         lines: *const Lines,
         slots: [*mut u8; 2 * DEPTH],
+        belts: [Belt; 2],
         doorbell: *const Doorbell,
         first: u64,
     ) -> Self {
         let end = usize::from(rank > peer);
         let mut free = FreeSlots { slots: 0, count: 0 };
         (0..DEPTH).for_each(|slot| free.put_cold((end * DEPTH + slot) as u64));
-        let (sent, acknowledged, received, receipt) = (first, first, first, Receipt(first << Receipt::SLOT_BITS));
-        Self { lines, end, doorbell, sent, acknowledged, received, receipt, free, slots, written: [slots[0]; 2], peer }
+        Self {
+            lines,
+            end,
+            doorbell,
+            sent: first,
+            acknowledged: first,
+            received: first,
+            receipt: Receipt(first << Receipt::SLOT_BITS),
+            free,
+            slots,
+            written: [slots[0]; 2],
+            outgoing: queue::Sender::new(belts[end]),
+            incoming: queue::Receiver::new(belts[1 - end]),
+            answered: first,
+            leaving_in: Carrier::Slot,
+            arrived_in: Carrier::Slot,
+            peer,
+        }
     }
 
     #[inline(always)]
@@ -194,20 +247,38 @@ impl Link {
 
     /// Where to write the next message, if there is room for it. Changes nothing that the peer sees.
     #[inline(always)]
-    pub fn room(&mut self, inline: bool) -> Option<*mut u8> {
-        if self.free.count == 0 {
+    pub fn room(&mut self, size: Size) -> Option<*mut u8> {
+        let queued = match size {
+            Size::Inline(bytes) | Size::Bytes(bytes) if self.sent - self.answered >= MONOLOGUE => Some(bytes),
+            _ => None,
+        };
+        let is_short = queued.is_some_and(|bytes| bytes <= SHORT_BYTES && self.outgoing.takes(bytes));
+        if !is_short && self.free.count == 0 {
             self.take_in(Receipt(self.lines().receipts[!self.end & 1].0.load(Acquire)));
-            if self.free.count == 0 {
-                return None;
-            }
         }
+        if is_short || self.free.count == 0 {
+            self.leaving_in = Carrier::Queue;
+            return queued.filter(|&bytes| self.outgoing.takes(bytes)).and_then(|bytes| self.outgoing.room(bytes));
+        }
+        let inline = matches!(size, Size::Inline(_));
+        self.leaving_in = if inline { Carrier::Notice } else { Carrier::Slot };
         Some(if inline { self.next_out().inline.get().cast() } else { self.slot(self.free.warmest()) })
     }
 
-    /// Sends what was written to [`room`](Self::room). If a message in a slot is consumed between the two, that slot
-    /// is sent instead.
+    /// Whether the room and the arrival are both slots. Consuming the arrival then makes its slot the room.
     #[inline(always)]
-    pub fn post(&mut self, inline: bool, fingerprint: u32) {
+    pub fn answers_in_place(&self) -> bool {
+        self.leaving_in == Carrier::Slot && self.arrived_in == Carrier::Slot
+    }
+
+    /// Sends what was written to [`room`](Self::room).
+    #[inline(always)]
+    pub fn post(&mut self, fingerprint: u32) {
+        if self.leaving_in == Carrier::Queue {
+            self.outgoing.post(fingerprint, self.sent as u8);
+            return self.wake_peer();
+        }
+        let inline = self.leaving_in == Carrier::Notice;
         let slot = if inline { self.free.take_coldest() | UNTOUCHED } else { self.free.take_warmest() };
         if !inline {
             self.written = [self.written[1], self.slot(slot)];
@@ -224,30 +295,49 @@ impl Link {
     /// way, it is the one that this end gave longest ago.
     #[inline(always)]
     pub fn anticipate(&self, bytes: usize, is_one_way: bool) {
-        let slot = if is_one_way { self.slot(self.receipt.0 >> (Receipt::SLOT_BITS - 4)) } else { self.written[0] };
-        for at in (0..bytes).step_by(64) {
+        let slot = match self.arrived_in {
+            Carrier::Queue => self.incoming.data(bytes),
+            _ if is_one_way => self.slot(self.receipt.0 >> (Receipt::SLOT_BITS - 4)),
+            _ => self.written[0],
+        };
+        for at in (0..bytes).step_by(LINE_BYTES) {
             prefetch(slot.wrapping_add(at));
         }
     }
 
     #[inline(always)]
-    pub fn arrival(&self, fingerprint: u32) -> Arrival {
+    pub fn arrival(&mut self, fingerprint: u32) -> Arrival {
+        // The notice first: if it has come, so have the entries before it.
         let notice = self.next_in();
         let stamp = notice.stamp.load(Acquire);
-        if (stamp ^ (self.received + 1)) & NUMBER_MASK != 0 {
-            Arrival::NotYet
-        } else if (stamp >> 32) as u32 != fingerprint {
-            Arrival::Mismatch
-        } else if stamp >> NUMBER_BITS & UNTOUCHED != 0 {
-            Arrival::At(notice.inline.get().cast())
-        } else {
-            Arrival::At(self.slot(stamp >> NUMBER_BITS))
-        }
+        let (carrier, theirs, data) = match self.incoming.first() {
+            Some(entry) if entry.mark == self.received as u8 => (Carrier::Queue, entry.fingerprint, entry.data),
+            _ if (stamp ^ (self.received + 1)) & NUMBER_MASK != 0 => return Arrival::NotYet,
+            _ if stamp >> NUMBER_BITS & UNTOUCHED != 0 => {
+                (Carrier::Notice, (stamp >> 32) as u32, notice.inline.get().cast())
+            }
+            _ => (Carrier::Slot, (stamp >> 32) as u32, self.slot(stamp >> NUMBER_BITS)),
+        };
+        self.arrived_in = carrier;
+        if theirs == fingerprint { Arrival::At(data) } else { Arrival::Mismatch }
+    }
+
+    /// Whether the last message came in the queue.
+    #[inline(always)]
+    pub fn is_streaming(&self) -> bool {
+        self.arrived_in == Carrier::Queue
     }
 
     /// Frees the message that [`arrival`](Self::arrival) showed.
     #[inline(always)]
     pub fn consume(&mut self) {
+        self.answered = self.sent;
+        if self.arrived_in == Carrier::Queue {
+            if self.incoming.consume() {
+                self.wake_peer();
+            }
+            return;
+        }
         let notice = self.next_in();
         let (slot, receipt) = (notice.stamp.load(Relaxed) >> NUMBER_BITS, Receipt(notice.receipt.load(Relaxed)));
         self.take_in(receipt);
@@ -260,16 +350,5 @@ impl Link {
         self.receipt = self.receipt.plus(given);
         self.lines().receipts[self.end & 1].0.store(self.receipt.0, Release);
         self.wake_peer();
-    }
-}
-
-#[inline(always)]
-fn prefetch(line: *const u8) {
-    // SAFETY: a prefetch changes nothing and never faults.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.cast());
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
     }
 }

@@ -110,7 +110,7 @@ pub enum Memory {
 pub struct Routine {
     pub lanes: Vec<Vec<Instruction>>,
     pub tile_bytes: usize,
-    /// Messages shorter than this travel in their notice.
+    /// Messages shorter than this travel in their notice. Zero if they have parts, and so all need slots.
     pub inline_below: usize,
 }
 
@@ -172,8 +172,8 @@ impl Routine {
             lanes.push(Compiler { tile_bytes, routes: &routes, lending, timer }.lane(lane, declined));
         }
         let inline_below = match schedule.protocol {
-            // A message's last part may be empty although its first is not. And a far fold uses slots only.
-            _ if schedule.parts > 1 || setting.has_far_peers => 0,
+            // A message's last part may be empty although its first is not.
+            _ if schedule.parts > 1 => 0,
             Protocol::Simple => 1,
             Protocol::Ll | Protocol::Ll128 => INLINE_BYTES + 1,
         };

@@ -7,11 +7,12 @@ use anyccl_core::journal::Recorder;
 use anyccl_core::{FaultKind, Scalar};
 
 use crate::channel::Channel;
+use crate::courtesy::Courtesy;
 use crate::executor::Setting;
 use crate::far::FarLink;
 use crate::inbox::{Inbox, LANES, TRANSFER_CHANNEL};
 use crate::lane::{Halt, Job, Position};
-use crate::program::Routine;
+use crate::program::{Offered, Routine};
 
 /// Of a longer message, the sender would lose lines that it is still writing.
 const MOST_ANTICIPATED_BYTES: usize = 1024;
@@ -20,6 +21,7 @@ const MOST_ANTICIPATED_BYTES: usize = 1024;
 pub struct Workbench {
     pub channels: Vec<Channel>,
     pub recorder: Recorder,
+    pub courtesy: Courtesy,
 }
 
 impl Workbench {
@@ -149,6 +151,18 @@ impl<'a> Run<'a> {
             }
         }
         awaited.map_or(Ok(()), |peers| Err(Halt::Blocked(peers)))
+    }
+
+    /// For a run that has halted: whether it must hear from one of these positions in the island to get much further.
+    pub fn awaits_any(&self, peers: u64, setting: &Setting, channels: &mut [Channel]) -> bool {
+        let channels = &mut channels[self.first_channel..];
+        if let (Phase::Collecting { peers: heard, .. }, Some(Offered { links, .. })) =
+            (self.progress.phase, &setting.programs[self.work.task.program].offered)
+        {
+            return links.iter().rev().skip(heard).any(|&link| self.job.misses(peers, &mut channels[0].links[link]));
+        }
+        let mut lanes = self.routine.lanes.iter().zip(self.progress.positions).zip(channels);
+        lanes.any(|((lane, position), channel)| self.job.awaits_any(peers, lane, position, &mut channel.links))
     }
 
     fn exchange_offers(&mut self, setting: &'a Setting, channel: &mut Channel) -> Result<(), Halt> {

@@ -41,6 +41,16 @@ impl Doorbell {
     }
 }
 
+/// For a receiver that has caught up with a stream of messages. At the sender's heels, it would take from it each line
+/// that it is about to write.
+#[cold]
+pub fn let_sender_gain() {
+    let since = Instant::now();
+    while since.elapsed() < Duration::from_micros(1) {
+        std::hint::spin_loop();
+    }
+}
+
 /// Paces the polls of one wait.
 pub struct Backoff {
     spins: u32,

@@ -1,10 +1,14 @@
 //! The flag protocols under every interleaving and reordering that the C++ memory model allows, within loom's bounds.
 
+#[path = "../src/cache.rs"]
+mod cache;
 #[path = "../src/gate.rs"]
 mod gate;
 #[expect(dead_code, reason = "hints to the cache are no part of the protocol")]
 #[path = "../src/link.rs"]
 mod link;
+#[path = "../src/queue.rs"]
+mod queue;
 
 mod sync {
     pub use loom::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
@@ -26,13 +30,20 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use anyccl_core::{Fault, FaultKind};
-use link::{Arrival, DEPTH, Lines, Link};
+use link::{Arrival, DEPTH, Lines, Link, Size};
 use loom::cell::UnsafeCell;
 use loom::thread;
+use queue::Belt;
+
+/// Seven messages of one word fill it, and none longer is queued.
+const LAP: usize = 16;
+const INLINE: Size = Size::Inline(16);
+const SHORT: Size = Size::Bytes(8);
 
 /// A link's memory, with a cell that loom watches for each place where a message can be.
 struct Wire {
     lines: Lines,
+    belts: [[sync::AtomicU64; Belt::words_for(LAP)]; 2],
     cells: std::cell::RefCell<HashMap<*mut u8, Rc<UnsafeCell<u64>>>>,
 }
 
@@ -40,10 +51,13 @@ struct End(Link, Rc<Wire>);
 
 impl End {
     fn pair() -> [Self; 2] {
-        let wire = Rc::new(Wire { lines: Lines::default(), cells: Default::default() });
+        let wire = Rc::new(Wire { lines: Lines::default(), belts: Default::default(), cells: Default::default() });
         let slots = std::array::from_fn(|slot| std::ptr::without_provenance_mut(slot + 1));
-        // SAFETY: the wire outlives its ends, and no slot is dereferenced.
-        let link = |rank| unsafe { Link::new(rank, 1 - rank, &wire.lines, slots, &wait::Doorbell, 0) };
+        // SAFETY: the wire outlives its ends, and no message is dereferenced.
+        let link = |rank| unsafe {
+            let belts = [0, 1].map(|end| Belt::new(wire.belts[end].as_ptr(), LAP, &wire.lines.freed[end].0));
+            Link::new(rank, 1 - rank, &wire.lines, slots, belts, &wait::Doorbell, 0)
+        };
         [0, 1].map(|rank| Self(link(rank), wire.clone()))
     }
 
@@ -51,46 +65,46 @@ impl End {
         self.1.cells.borrow_mut().entry(place).or_default().clone()
     }
 
-    fn await_room(&mut self, inline: bool) -> *mut u8 {
+    fn await_room(&mut self, size: Size) -> *mut u8 {
         loop {
-            match self.0.room(inline) {
+            match self.0.room(size) {
                 Some(room) => return room,
                 None => thread::yield_now(),
             }
         }
     }
 
-    fn await_message(&self) -> *mut u8 {
+    fn next_cell(&mut self) -> Rc<UnsafeCell<u64>> {
         loop {
             match self.0.arrival(7) {
-                Arrival::At(message) => return message,
+                Arrival::At(message) => return self.cell(message),
                 Arrival::NotYet => thread::yield_now(),
                 Arrival::Mismatch => panic!("a torn stamp"),
             }
         }
     }
 
-    fn send(&mut self, value: u64, inline: bool) {
-        let room = self.await_room(inline);
+    fn send(&mut self, value: u64, size: Size) {
+        let room = self.await_room(size);
         // SAFETY: loom fails the test if this races.
         self.cell(room).with_mut(|cell| unsafe { *cell = value });
-        self.0.post(inline, 7);
+        self.0.post(7);
     }
 
     fn receive(&mut self) -> u64 {
         // SAFETY: likewise.
-        let value = self.cell(self.await_message()).with(|cell| unsafe { *cell });
+        let value = self.next_cell().with(|cell| unsafe { *cell });
         self.0.consume();
         value
     }
 
     /// Answers a message with its successor, in its own slot.
     fn turn(&mut self) {
-        self.await_room(false);
+        self.await_room(Size::Slot);
         // SAFETY: likewise.
-        self.cell(self.await_message()).with_mut(|cell| unsafe { *cell += 1 });
+        self.next_cell().with_mut(|cell| unsafe { *cell += 1 });
         self.0.consume();
-        self.0.post(false, 7);
+        self.0.post(7);
     }
 }
 
@@ -102,11 +116,11 @@ fn model(scenario: impl Fn() + Send + Sync + 'static) {
 
 #[test]
 fn a_full_fifo_is_reused_only_after_it_was_read() {
-    for inline in [false, true] {
+    for size in [Size::Slot, INLINE] {
         model(move || {
             let [mut sender, mut receiver] = End::pair();
-            (0..DEPTH as u64).for_each(|value| sender.send(value, inline));
-            let sending = thread::spawn(move || (0..2).for_each(|value| sender.send(DEPTH as u64 + value, inline)));
+            (0..DEPTH as u64).for_each(|value| sender.send(value, size));
+            let sending = thread::spawn(move || (0..2).for_each(|value| sender.send(DEPTH as u64 + value, size)));
             (0..2).for_each(|value| assert_eq!(receiver.receive(), value));
             sending.join().unwrap();
             (2..DEPTH as u64 + 2).for_each(|value| assert_eq!(receiver.receive(), value));
@@ -115,14 +129,41 @@ fn a_full_fifo_is_reused_only_after_it_was_read() {
 }
 
 #[test]
+fn a_full_queue_is_reused_only_after_it_was_read() {
+    model(|| {
+        let [mut sender, mut receiver] = End::pair();
+        // Two go by notice.
+        (0..9).for_each(|value| sender.send(value, SHORT));
+        (0..2).for_each(|value| assert_eq!(receiver.receive(), value));
+        let sending = thread::spawn(move || (9..11).for_each(|value| sender.send(value, SHORT)));
+        (2..4).for_each(|value| assert_eq!(receiver.receive(), value));
+        sending.join().unwrap();
+        (4..11).for_each(|value| assert_eq!(receiver.receive(), value));
+    });
+}
+
+#[test]
+fn entries_and_notices_arrive_in_the_order_of_sending() {
+    model(|| {
+        let [mut sender, mut receiver] = End::pair();
+        (0..2).for_each(|value| sender.send(value, SHORT));
+        (0..2).for_each(|value| assert_eq!(receiver.receive(), value));
+        let sizes = (2..).zip([SHORT, Size::Slot, SHORT]);
+        let sending = thread::spawn(move || sizes.for_each(|(value, size)| sender.send(value, size)));
+        (2..5).for_each(|value| assert_eq!(receiver.receive(), value));
+        sending.join().unwrap();
+    });
+}
+
+#[test]
 fn slots_change_hands_without_a_race() {
     model(|| {
         let run = |(mut end, own): (End, u64)| {
             thread::spawn(move || {
-                end.send(own, false);
+                end.send(own, Size::Slot);
                 end.turn();
                 assert_eq!(end.receive(), own + 1);
-                end.send(own, own == 10);
+                end.send(own, if own == 10 { INLINE } else { Size::Slot });
                 assert_eq!(end.receive(), 30 - own);
             })
         };
