@@ -1,8 +1,11 @@
+use std::alloc::{Layout, alloc_zeroed};
 use std::collections::BTreeMap;
+use std::ptr::NonNull;
 
 use anyccl_core::device::Export;
 use anyccl_core::{Error, Result, SharedMemory};
 use parking_lot::Mutex;
+use rustix::io::Errno;
 
 /// The live allocations, by address.
 static EXPORTS: Mutex<BTreeMap<usize, Export>> = Mutex::new(BTreeMap::new());
@@ -39,4 +42,13 @@ pub fn export(address: usize, bytes: usize) -> Result<Option<Export>> {
     };
     let file = export.file.as_ref().map(|file| file.try_clone()).transpose();
     Ok(Some(Export { token: Vec::new(), file: file.map_err(Error::system("share a buffer"))?, ..*export }))
+}
+
+/// As `vec![0; bytes]`, but a lack of memory is an error. `bytes` must not be zero.
+pub fn zeros(bytes: usize) -> std::io::Result<Vec<u8>> {
+    let layout = Layout::array::<u8>(bytes).ok().filter(|layout| layout.size() > 0).ok_or(Errno::NOMEM)?;
+    // SAFETY: the layout is not empty.
+    let start = NonNull::new(unsafe { alloc_zeroed(layout) }).ok_or(Errno::NOMEM)?;
+    // SAFETY: the global allocator has given that many bytes, all initialised.
+    Ok(unsafe { Vec::from_raw_parts(start.as_ptr(), bytes, bytes) })
 }

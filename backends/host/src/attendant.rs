@@ -17,8 +17,8 @@ impl Drop for Restore {
     }
 }
 
-/// Runs `body`, whose calls run `attendant` when they begin to wait in earnest, and each time that they are about to
-/// sleep. It may abort their communicators, but would wait for ever in a call on one.
+/// Runs `body`, whose calls run `attendant` when they first yield, and before each sleep. It may abort their
+/// communicators, but would wait for ever in a call on one.
 ///
 /// If it panics it is not run again, and the panic goes on after `body`: peers may be in a call's buffers until its end.
 #[inline]
@@ -33,7 +33,7 @@ pub fn attended<R>(attendant: &dyn Fn(), body: impl FnOnce() -> R) -> R {
     panic.take().map_or(outcome, |panic| resume_unwind(panic))
 }
 
-#[cold]
+#[inline]
 pub(crate) fn attend() {
     let restore = Restore(ATTENDANT.take());
     if let Some(attendant) = restore.0 {

@@ -64,15 +64,19 @@ fn outgoing(folds: &[schedule::Fold]) -> Vec<(usize, usize)> {
     messages(folds.iter().flat_map(|fold| &fold.destinations))
 }
 
-fn senders(step: &Step) -> impl Iterator<Item = usize> {
+fn step_senders(step: &Step) -> impl Iterator<Item = usize> {
     step.waits().iter().copied().chain(incoming(step.folds()).into_iter().map(|(peer, _)| peer))
+}
+
+pub fn senders(lane: &Lane) -> impl Iterator<Item = usize> {
+    lane.tiled.iter().chain(&lane.closing).flat_map(step_senders)
 }
 
 /// All that a lane sends to or hears from.
 pub fn peers(lane: &Lane) -> impl Iterator<Item = usize> {
     lane.tiled.iter().chain(&lane.closing).flat_map(|step| {
         let receivers = outgoing(step.folds()).into_iter().map(|(peer, _)| peer);
-        receivers.chain(step.signals().iter().copied()).chain(senders(step))
+        receivers.chain(step.signals().iter().copied()).chain(step_senders(step))
     })
 }
 
@@ -81,7 +85,8 @@ impl Compiler<'_> {
     /// the lane skips each only when it stands in the way of a message, or at the end.
     pub fn lane(&self, lane: &Lane, declined: &[usize]) -> Vec<Instruction> {
         let first_to_hear = |peer: usize| {
-            let hearing = lane.tiled.iter().enumerate().filter(|(_, step)| senders(step).any(|sender| sender == peer));
+            let hearing =
+                lane.tiled.iter().enumerate().filter(|(_, step)| step_senders(step).any(|sender| sender == peer));
             hearing.min_by_key(|(_, step)| step.lag()).map(|(position, _)| position)
         };
         let offers: Vec<_> = declined.iter().map(|&peer| (peer, first_to_hear(peer))).collect();

@@ -1,5 +1,5 @@
 //! When a rank that shares its core gives it up. A switch costs as much as several messages, so the rank first lingers
-//! for peers on other cores, unless it needs a neighbour on its own anyway.
+//! for peers on other cores, once it has heard from all its neighbours on its own.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -28,16 +28,16 @@ impl Courtesy {
         }
     }
 
-    /// After a poll in vain. `awaits_neighbour` is asked only at the start of a wait, or after a yield.
+    /// After a poll in vain. `is_neighbours_turn` is asked only at the start of a wait, or after a yield.
     #[inline]
-    pub fn keeps_core(&mut self, awaits_neighbour: impl FnOnce() -> bool) -> bool {
+    pub fn keeps_core(&mut self, is_neighbours_turn: impl FnOnce() -> bool) -> bool {
         match self.lingering_since {
             Some(since) if since.elapsed() < LINGER_FOR => {}
             Some(_) => {
                 self.doubt = (2 * self.doubt + 1).min(MOST_DOUBT);
                 (self.lingering_since, self.yields_owed) = (None, self.doubt.div_ceil(2));
             }
-            None if awaits_neighbour() => {}
+            None if is_neighbours_turn() => {}
             None if self.yields_owed > 0 => self.yields_owed -= 1,
             None => self.lingering_since = Some(Instant::now()),
         }

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use anyccl_core::arena::{Bump, List, with_arena};
 use anyccl_core::device::{self, Row, Task, Work};
 use anyccl_core::profile::Stopwatch;
 use anyccl_core::{Fault, FaultKind, Result};
@@ -25,7 +26,7 @@ pub unsafe fn one(executor: &mut HostExecutor, work: &Work<'_>) -> Result<()> {
     // SAFETY: passed on from the caller.
     unsafe {
         let mut run = Run::new(work, setting, bench);
-        match run.hurry(setting, bench, if setting.crowded { 0 } else { Backoff::SPINS }) {
+        match run.hurry(setting, bench, true) {
             Ok(()) => {}
             // A fault shows again.
             Err(_) => carry_on(setting, bench, run)?,
@@ -37,7 +38,7 @@ pub unsafe fn one(executor: &mut HostExecutor, work: &Work<'_>) -> Result<()> {
 
 #[inline(never)]
 unsafe fn carry_on<'a>(setting: &'a Setting, bench: &'a mut Workbench, run: Run<'a>) -> Result<()> {
-    let mut rank = Rank::new(setting, bench);
+    let mut rank = Rank { senders: run.senders(), ..Rank::new(setting, bench) };
     // SAFETY: passed on from the caller.
     unsafe { drive(std::slice::from_mut(&mut rank), &mut [Track::new(0, run, &[])]) }
 }
@@ -46,19 +47,47 @@ unsafe fn carry_on<'a>(setting: &'a Setting, bench: &'a mut Workbench, run: Run<
 /// As for [`one`], for each work.
 #[inline(never)]
 pub unsafe fn many(rows: &mut [Row<'_, HostExecutor>]) -> Result<()> {
-    let mut ranks = SmallVec::<[_; 16]>::new();
-    let mut tracks = SmallVec::<[_; 16]>::new();
+    // SAFETY: passed on from the caller.
+    with_arena(|arena| unsafe { many_in(rows, arena) })
+}
+
+#[inline(always)]
+unsafe fn many_in(rows: &mut [Row<'_, HostExecutor>], arena: &Bump) -> Result<()> {
+    let is_one_rank = rows.len() == 1;
+    let (mut ranks, mut tracks) = (List::new_in(arena), List::new_in(arena));
     for Row { executor: HostExecutor { bench, setting }, works } in rows {
-        // A copy to oneself comes last, where it fills the time that the peers' messages take.
-        let is_copy = |works: &&[Work<'_>]| works[0].task.track == device::Track::Send(setting.peers.team.rank);
-        let by_track = || works.chunk_by(|a, b| a.task.track == b.task.track);
-        for works in by_track().filter(|works| !is_copy(works)).chain(by_track().filter(is_copy)) {
-            // SAFETY: passed on from the caller.
-            let run = unsafe { Run::new(&works[0], setting, bench) };
-            let timed = Stopwatch::start(&setting.peers.profile).map(|it| (it, works[0].task));
-            tracks.push(Track { timed, ..Track::new(ranks.len(), run, &works[1..]) });
+        let may_hurry = !setting.has_far_peers && setting.peers.profile.is_none();
+        // A copy to oneself comes after the other sends, where it fills the time that the peers' messages take.
+        let own = device::Track::Send(setting.peers.team.rank);
+        let (before, rest) = works.split_at(works.partition_point(|work| work.task.track < own));
+        let (copies, rest) = rest.split_at(rest.partition_point(|work| work.task.track == own));
+        let (sends, receives) = rest.split_at(rest.partition_point(|work| work.task.track < device::Track::Recv(0)));
+        let (mut left, mut senders) = (works.len(), 0);
+        for part in [before, sends, copies, receives] {
+            for works in part.chunk_by(|a, b| a.task.track == b.task.track) {
+                // SAFETY: passed on from the caller.
+                let mut run = unsafe { Run::new(&works[0], setting, bench) };
+                (left, senders) = (left - works.len(), senders | run.senders());
+                if may_hurry && works.len() == 1 && run.is_one_tile() {
+                    let has_thread = is_one_rank && left == 0 && tracks.is_empty();
+                    // SAFETY: likewise.
+                    if unsafe { run.hurry(setting, bench, has_thread) }.is_ok() {
+                        continue;
+                    }
+                }
+                let timed = Stopwatch::start(&setting.peers.profile).map(|it| (it, works[0].task));
+                tracks.reserve(left + 1);
+                tracks.push(Track {
+                    timed,
+                    takes_turns: works[0].task.track != own,
+                    ..Track::new(ranks.len(), run, &works[1..])
+                });
+            }
         }
-        ranks.push(Rank::new(setting, bench));
+        if is_one_rank && tracks.is_empty() {
+            return Ok(());
+        }
+        ranks.push(Rank { senders, ..Rank::new(setting, bench) });
     }
     // SAFETY: passed on from the caller.
     unsafe { drive(&mut ranks, &mut tracks) }
@@ -103,8 +132,12 @@ pub unsafe fn turn(executor: &mut HostExecutor, work: &Work<'_>, transfer: &mut 
 struct Rank<'a> {
     setting: &'a Setting,
     bench: &'a mut Workbench,
-    /// The positions in the island that its tracks waited for in the last turn.
+    /// The positions in the island that its tracks hear from.
+    senders: u64,
+    /// Those that they waited for in the last turn.
     awaited: u64,
+    /// Whether a track has ended that turn without having to wait.
+    can_go_on: bool,
     /// Those that had left before that turn.
     departed: u64,
     /// Since when it has waited for a far peer that has left.
@@ -118,6 +151,8 @@ struct Track<'a> {
     run: Run<'a>,
     later: &'a [Work<'a>],
     is_done: bool,
+    /// Whether a transfer lets the others go after each tile. A rank then sends in the slot that it has just emptied.
+    takes_turns: bool,
     /// The positions in the island that it waited for in the last turn.
     awaited: u64,
     /// Its current work, if that is for the track to time.
@@ -145,6 +180,9 @@ unsafe fn drive<'a>(ranks: &mut [Rank<'a>], tracks: &mut [Track<'a>]) -> Result<
         if progressed {
             backoff = Backoff::new(crowded, has_far_peers);
             ranks.iter_mut().for_each(|rank| rank.forsaken_since = None);
+        }
+        if ranks.iter().any(|rank| rank.can_go_on) {
+            continue;
         }
         let lingers = match ranks {
             [rank] if crowded && !has_far_peers => rank.lingers(tracks, progressed),
@@ -185,7 +223,7 @@ fn rest(ranks: &mut [Rank<'_>], tracks: &[Track<'_>], backoff: &mut Backoff) {
 
 impl<'a> Track<'a> {
     fn new(rank: usize, run: Run<'a>, later: &'a [Work<'a>]) -> Self {
-        Self { rank, run, later, is_done: false, awaited: 0, timed: None }
+        Self { rank, run, later, is_done: false, takes_turns: false, awaited: 0, timed: None }
     }
 
     /// The peers that it waited for in the last turn. One that is done may still wait for a pipe to take its data.
@@ -211,7 +249,7 @@ impl<'a> Track<'a> {
         while rank.fault.is_none() {
             let before = self.run.progress;
             // SAFETY: passed on from the caller.
-            let outcome = unsafe { self.run.advance(rank.setting, rank.bench) };
+            let outcome = unsafe { self.run.advance(rank.setting, rank.bench, self.takes_turns) };
             if let (Ok(()), Some((stopwatch, task))) = (outcome, self.timed) {
                 stopwatch.stop_on_device(task);
                 self.timed = Stopwatch::start(&rank.setting.peers.profile).zip(self.later.first().map(|it| it.task));
@@ -224,6 +262,10 @@ impl<'a> Track<'a> {
                 }
                 (Ok(()), None) => break,
                 (Err(Halt::Failed(fault)), _) => rank.fail(fault),
+                (Err(Halt::Paused), _) => {
+                    (self.awaited, rank.can_go_on) = (0, true);
+                    return true;
+                }
                 (Err(Halt::Blocked(peers)), _) => {
                     (self.awaited, rank.awaited) = (peers, rank.awaited | peers);
                     return progressed || self.run.progress != before;
@@ -240,12 +282,21 @@ impl<'a> Track<'a> {
 
 impl<'a> Rank<'a> {
     fn new(setting: &'a Setting, bench: &'a mut Workbench) -> Self {
-        Self { setting, bench, awaited: 0, departed: 0, forsaken_since: None, fault: None }
+        Self {
+            setting,
+            bench,
+            senders: 0,
+            awaited: 0,
+            can_go_on: false,
+            departed: 0,
+            forsaken_since: None,
+            fault: None,
+        }
     }
 
     #[inline]
     fn begin_turn(&mut self) {
-        self.awaited = 0;
+        (self.awaited, self.can_go_on) = (0, false);
         if !self.setting.has_far_peers {
             return;
         }
@@ -267,7 +318,8 @@ impl<'a> Rank<'a> {
         }
         courtesy.keeps_core(|| {
             let (peers, mut waiting) = (courtesy::neighbours(self.setting), tracks.iter().filter(|it| !it.is_done));
-            self.awaited & peers != 0 || waiting.any(|track| track.run.awaits_any(peers, self.setting, channels))
+            peers & (self.awaited | !self.senders) != 0
+                || waiting.any(|track| track.run.awaits_any(peers, self.setting, channels))
         })
     }
 

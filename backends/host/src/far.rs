@@ -1,11 +1,9 @@
 //! A pipe as a FIFO: the link to a rank of another island.
 
-use std::alloc::{Layout, alloc_zeroed};
-use std::ptr::NonNull;
-
 use anyccl_transport::{DEPTH, Error, Label, Pipe, Result};
 use rustix::event::PollFd;
-use rustix::io::Errno;
+
+use crate::allocation::zeros;
 
 pub struct FarLink {
     /// First, since it may still be using the memory.
@@ -22,15 +20,6 @@ pub struct FarLink {
     /// Whether a lane has found no message since this was last cleared.
     pub is_awaited: bool,
     pub peer: usize,
-}
-
-/// As `vec![0; bytes]`, but a lack of memory is an error. `bytes` must not be zero.
-fn zeros(bytes: usize) -> std::io::Result<Vec<u8>> {
-    let layout = Layout::array::<u8>(bytes).ok().filter(|layout| layout.size() > 0).ok_or(Errno::NOMEM)?;
-    // SAFETY: the layout is not empty.
-    let start = NonNull::new(unsafe { alloc_zeroed(layout) }).ok_or(Errno::NOMEM)?;
-    // SAFETY: the global allocator has given that many bytes, all initialised.
-    Ok(unsafe { Vec::from_raw_parts(start.as_ptr(), bytes, bytes) })
 }
 
 impl FarLink {

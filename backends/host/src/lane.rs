@@ -11,12 +11,17 @@ use crate::wait;
 
 /// A message up to this size is fetched with every poll, and a longer one only with the first.
 const MOST_POLLED_BYTES: usize = 256;
+/// Of a message that is sent early. The pieces double, since telling of each costs a cache line.
+const FIRST_PIECE_BYTES: usize = 8 << 10;
+const LONGEST_PIECE_BYTES: usize = 32 << 10;
 
 /// Why a lane has stopped short of its end.
 #[derive(Clone, Copy)]
 pub enum Halt {
     /// It waits for these ranks of its island, a bit for each position, or for far links.
     Blocked(u64),
+    /// It could go on, but lets others have a turn.
+    Paused,
     Failed(Fault),
 }
 
@@ -44,6 +49,8 @@ pub struct Job {
     pub fingerprint: u32,
     /// How often to poll where a wait comes up, before halting.
     pub spins: u32,
+    /// Whether to pause after each tile.
+    pub takes_turns: bool,
 }
 
 impl Job {
@@ -64,14 +71,18 @@ impl Job {
                     let (link, bytes) = (&mut channel.links[link], self.length(from.index as usize, tile_start));
                     let room = self.room(link, self.size(bytes))?;
                     // SAFETY: as in `fold`.
-                    unsafe { reduce::copy(self.own(from, tile_start), room as usize, bytes) };
-                    link.post(self.fingerprint);
+                    unsafe { self.send(self.own(from, tile_start), link, room as usize, bytes, tile_start) };
                 }
                 Instruction::Recv(link, to) => {
                     let (link, bytes) = (&mut channel.links[link], self.length(to.index as usize, tile_start));
-                    let message = self.message(link, setting)?;
-                    // SAFETY: as in `fold`.
-                    unsafe { reduce::copy(message as usize, self.own(to, tile_start), bytes) };
+                    let (to, mut done) = (self.own(to, tile_start), 0);
+                    let mut take = |message: *mut u8, until: usize| {
+                        // SAFETY: as in `fold`. What was taken before a halt is taken again.
+                        unsafe { reduce::copy(message as usize + done, to + done, until - done) };
+                        done = until;
+                    };
+                    let message = self.await_message(link, setting, |at, written| take(at, written.min(bytes)))?;
+                    take(message, bytes);
                     link.consume();
                 }
                 Instruction::Copy(from, to) => {
@@ -108,6 +119,9 @@ impl Job {
                         // A rank that never has to wait would not notice an abort otherwise.
                         setting.head().fault().map_or(Ok(()), |fault| Err(Halt::Failed(fault)))?;
                         *position = Position { instruction: from, turn_start: next, tile_start: next };
+                        if self.takes_turns {
+                            return Err(Halt::Paused);
+                        }
                         continue;
                     }
                 }
@@ -185,14 +199,29 @@ impl Job {
 
     #[inline(always)]
     pub fn message(&self, link: &mut Link, setting: &Setting) -> Result<*mut u8, Halt> {
+        self.await_message(link, setting, |_, _| {})
+    }
+
+    /// Shows `on_part` how much is written of a message that comes early, for as long as it may spin.
+    #[inline(always)]
+    fn await_message(
+        &self,
+        link: &mut Link,
+        setting: &Setting,
+        mut on_part: impl FnMut(*mut u8, usize),
+    ) -> Result<*mut u8, Halt> {
         let mut spins = self.spins;
         loop {
             if self.anticipated_bytes > 0 && (self.anticipated_bytes <= MOST_POLLED_BYTES || spins == self.spins) {
-                link.anticipate(self.anticipated_bytes, self.is_one_way);
+                link.anticipate(self.anticipated_bytes);
             }
             match link.arrival(self.fingerprint) {
                 Arrival::At(data) => return Ok(data),
-                Arrival::NotYet if spins == 0 => return Err(Halt::Blocked(1 << link.peer)),
+                Arrival::NotYet | Arrival::Partly(..) if spins == 0 => return Err(Halt::Blocked(1 << link.peer)),
+                Arrival::Partly(data, written) => {
+                    on_part(data, written);
+                    std::hint::spin_loop();
+                }
                 Arrival::NotYet if spins == self.spins && self.is_one_way && link.is_streaming() => {
                     wait::let_sender_gain()
                 }
@@ -216,6 +245,30 @@ impl Job {
             }
             spins -= 1;
         }
+    }
+
+    /// Where the receiver has nothing else to do, it begins to copy the first tile out while the rest goes in.
+    #[inline(always)]
+    unsafe fn send(&self, from: usize, link: &mut Link, room: usize, bytes: usize, tile_start: usize) {
+        // SAFETY: passed on from the caller.
+        let copy = |start: usize, end: usize| unsafe { reduce::copy(from + start, room + start, end - start) };
+        if bytes < 2 * FIRST_PIECE_BYTES || tile_start > 0 || !self.is_one_way || self.spins == 0 {
+            copy(0, bytes);
+            return link.post(self.fingerprint);
+        }
+        let mut done = FIRST_PIECE_BYTES;
+        copy(0, done);
+        link.post_early(self.fingerprint, done);
+        loop {
+            let end = done + done.min(LONGEST_PIECE_BYTES);
+            if end + FIRST_PIECE_BYTES > bytes {
+                break;
+            }
+            copy(std::mem::replace(&mut done, end), end);
+            link.extend(done);
+        }
+        copy(done, bytes);
+        link.finish();
     }
 
     #[inline(always)]
@@ -256,7 +309,7 @@ impl Job {
             };
         }
         for turn in &fold.turns {
-            if channel.links[turn.link].answers_in_place() {
+            if channel.links[turn.link].answer_in_place() {
                 channel.destinations[turn.destination] = channel.sources[turn.source];
             }
         }

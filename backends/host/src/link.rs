@@ -24,6 +24,9 @@ const NUMBER_BITS: u32 = 24;
 pub const NUMBER_MASK: u64 = (1 << NUMBER_BITS) - 1;
 /// Beside a slot's number: the message's data is in the notice, and the slot only stands for its room.
 const UNTOUCHED: u64 = 0x10;
+/// Likewise: the slot is still being written, as far as [`Lines::progress`] says.
+const EARLY: u64 = 0x20;
+const WHOLE: u64 = u64::MAX;
 /// So many messages without one from the peer make a flow one-way.
 const MONOLOGUE: u64 = 2;
 /// A longer message is faster in a slot, and is queued only if none is free.
@@ -45,6 +48,8 @@ struct Notice {
 pub struct Lines {
     notices: [Padded<[Notice; 2]>; DEPTH],
     receipts: [Padded<AtomicU64>; 2],
+    /// For each notice, the bytes of an early message that are in its slot.
+    progress: [Padded<[AtomicU64; DEPTH]>; 2],
     /// For the queue from that end.
     pub freed: [Padded<AtomicU64>; 2],
 }
@@ -134,6 +139,8 @@ pub enum Size {
 enum Carrier {
     Notice,
     Slot,
+    /// The slot of the message that it answers.
+    Turn,
     Queue,
 }
 
@@ -141,6 +148,8 @@ pub enum Arrival {
     NotYet,
     /// The peer is in another call.
     Mismatch,
+    /// So many bytes are there, and the rest is being written.
+    Partly(*mut u8, usize),
     At(*mut u8),
 }
 
@@ -157,11 +166,15 @@ pub struct Link {
     free: FreeSlots,
     slots: [*mut u8; 2 * DEPTH],
     /// The slots of the last two messages sent that had data, the latest last.
-    written: [*mut u8; 2],
+    written: [u8; 2],
+    /// Which of the likely slots was last right.
+    pattern: usize,
     outgoing: queue::Sender,
     incoming: queue::Receiver,
     /// What `sent` was when this end last consumed a message.
     answered: u64,
+    /// Likewise `received`, when it last sent a notice.
+    heard: u64,
     /// That of the last [`room`](Self::room).
     leaving_in: Carrier,
     /// That of the last [`arrival`](Self::arrival).
@@ -201,10 +214,12 @@ impl Link {
             receipt: Receipt(first << Receipt::SLOT_BITS),
             free,
             slots,
-            written: [slots[0]; 2],
+            written: [0; 2],
+            pattern: 0,
             outgoing: queue::Sender::new(belts[end]),
             incoming: queue::Receiver::new(belts[1 - end]),
             answered: first,
+            heard: first,
             leaving_in: Carrier::Slot,
             arrived_in: Carrier::Slot,
             peer,
@@ -239,10 +254,10 @@ impl Link {
     }
 
     #[inline(always)]
-    fn take_in(&mut self, receipt: Receipt) {
+    fn take_in(&mut self, receipt: Receipt, put: impl Fn(&mut FreeSlots, u64)) {
         let news = receipt.news(self.acknowledged);
         self.acknowledged += news;
-        (0..news).rev().for_each(|age| self.free.put_cold(receipt.0 >> (4 * age) & 0xf));
+        (0..news).rev().for_each(|age| put(&mut self.free, receipt.0 >> (4 * age) & 0xf));
     }
 
     /// Where to write the next message, if there is room for it. Changes nothing that the peer sees.
@@ -253,8 +268,11 @@ impl Link {
             _ => None,
         };
         let is_short = queued.is_some_and(|bytes| bytes <= SHORT_BYTES && self.outgoing.takes(bytes));
-        if !is_short && self.free.count == 0 {
-            self.take_in(Receipt(self.lines().receipts[!self.end & 1].0.load(Acquire)));
+        // Long messages keep to the few slots that come back, which stay in the cache and spare the rest page faults.
+        let is_long = queued.is_some_and(|bytes| !self.outgoing.takes(bytes));
+        if is_long || !is_short && self.free.count == 0 {
+            let put = if is_long { FreeSlots::put_warm } else { FreeSlots::put_cold };
+            self.take_in(Receipt(self.lines().receipts[!self.end & 1].0.load(Acquire)), put);
         }
         if is_short || self.free.count == 0 {
             self.leaving_in = Carrier::Queue;
@@ -265,10 +283,14 @@ impl Link {
         Some(if inline { self.next_out().inline.get().cast() } else { self.slot(self.free.warmest()) })
     }
 
-    /// Whether the room and the arrival are both slots. Consuming the arrival then makes its slot the room.
+    /// Makes the arrival's slot the room, if both are slots. It must then be consumed before the answer is posted.
     #[inline(always)]
-    pub fn answers_in_place(&self) -> bool {
-        self.leaving_in == Carrier::Slot && self.arrived_in == Carrier::Slot
+    pub fn answer_in_place(&mut self) -> bool {
+        let can = self.leaving_in == Carrier::Slot && self.arrived_in == Carrier::Slot;
+        if can {
+            self.leaving_in = Carrier::Turn;
+        }
+        can
     }
 
     /// Sends what was written to [`room`](Self::room).
@@ -278,27 +300,62 @@ impl Link {
             self.outgoing.post(fingerprint, self.sent as u8);
             return self.wake_peer();
         }
-        let inline = self.leaving_in == Carrier::Notice;
-        let slot = if inline { self.free.take_coldest() | UNTOUCHED } else { self.free.take_warmest() };
-        if !inline {
-            self.written = [self.written[1], self.slot(slot)];
-        }
-        let notice = self.next_out();
-        notice.receipt.store(self.receipt.0, Relaxed);
-        notice.stamp.store(u64::from(fingerprint) << 32 | slot << NUMBER_BITS | (self.sent + 1) & NUMBER_MASK, Release);
-        self.sent += 1;
+        self.post_notice(fingerprint, 0);
+    }
+
+    /// Sends a slot of which only so many bytes are written. No other message may be sent before [`finish`](Self::finish).
+    #[inline(always)]
+    pub fn post_early(&mut self, fingerprint: u32, bytes: usize) {
+        assert!(self.leaving_in == Carrier::Slot);
+        self.progress(self.end, self.sent).store(bytes as u64, Relaxed);
+        self.post_notice(fingerprint, EARLY);
+    }
+
+    #[inline(always)]
+    pub fn extend(&self, bytes: usize) {
+        self.progress(self.end, self.sent - 1).store(bytes as u64, Release);
+    }
+
+    #[inline(always)]
+    pub fn finish(&self) {
+        self.progress(self.end, self.sent - 1).store(WHOLE, Release);
         self.wake_peer();
     }
 
-    /// Fetches the slot in which the next message will probably come, so that data and notice travel at the same time.
-    /// Where both ends send and then receive, it is the one that this end sent before its last. Where messages flow one
-    /// way, it is the one that this end gave longest ago.
     #[inline(always)]
-    pub fn anticipate(&self, bytes: usize, is_one_way: bool) {
+    fn progress(&self, end: usize, message: u64) -> &AtomicU64 {
+        &self.lines().progress[end & 1].0[message as usize % DEPTH]
+    }
+
+    #[inline(always)]
+    fn post_notice(&mut self, fingerprint: u32, flags: u64) {
+        let inline = self.leaving_in == Carrier::Notice;
+        let slot = if inline { self.free.take_coldest() | UNTOUCHED } else { self.free.take_warmest() };
+        if !inline {
+            self.written = [self.written[1], slot as u8];
+        }
+        let notice = self.next_out();
+        notice.receipt.store(self.receipt.0, Relaxed);
+        let number = (self.sent + 1) & NUMBER_MASK;
+        notice.stamp.store(u64::from(fingerprint) << 32 | (slot | flags) << NUMBER_BITS | number, Release);
+        (self.sent, self.heard) = (self.sent + 1, self.received);
+        self.wake_peer();
+    }
+
+    /// Where the next message may come. Where both ends send and then receive, it is the slot that this end sent before
+    /// its last; where they take turns, its last; and where messages flow one way, the one that it gave longest ago.
+    #[inline(always)]
+    fn likely_slots(&self) -> [u8; 3] {
+        [self.written[0], self.written[1], (self.receipt.0 >> (Receipt::SLOT_BITS - 4)) as u8 & 0xf]
+    }
+
+    /// Fetches the next message from where the pattern of the last would have it, so that data and notice travel at
+    /// the same time.
+    #[inline(always)]
+    pub fn anticipate(&self, bytes: usize) {
         let slot = match self.arrived_in {
             Carrier::Queue => self.incoming.data(bytes),
-            _ if is_one_way => self.slot(self.receipt.0 >> (Receipt::SLOT_BITS - 4)),
-            _ => self.written[0],
+            _ => self.slot(self.likely_slots()[self.pattern].into()),
         };
         for at in (0..bytes).step_by(LINE_BYTES) {
             prefetch(slot.wrapping_add(at));
@@ -319,7 +376,14 @@ impl Link {
             _ => (Carrier::Slot, (stamp >> 32) as u32, self.slot(stamp >> NUMBER_BITS)),
         };
         self.arrived_in = carrier;
-        if theirs == fingerprint { Arrival::At(data) } else { Arrival::Mismatch }
+        if theirs != fingerprint {
+            return Arrival::Mismatch;
+        }
+        let is_early = carrier == Carrier::Slot && stamp >> NUMBER_BITS & EARLY != 0;
+        match if is_early { self.progress(!self.end, self.received).load(Acquire) } else { WHOLE } {
+            WHOLE => Arrival::At(data),
+            bytes => Arrival::Partly(data, bytes as usize),
+        }
     }
 
     /// Whether the last message came in the queue.
@@ -340,11 +404,18 @@ impl Link {
         }
         let notice = self.next_in();
         let (slot, receipt) = (notice.stamp.load(Relaxed) >> NUMBER_BITS, Receipt(notice.receipt.load(Relaxed)));
-        self.take_in(receipt);
+        self.take_in(receipt, FreeSlots::put_cold);
         let mut given = slot & 0xf;
         if slot & UNTOUCHED == 0 {
-            self.free.put_warm(given);
-            given = self.free.take_coldest();
+            let likely = self.likely_slots();
+            if u64::from(likely[self.pattern]) != given {
+                self.pattern = likely.iter().position(|&it| u64::from(it) == given).unwrap_or(self.pattern);
+            }
+            // An end that only listens has no use for it.
+            if self.received - self.heard < MONOLOGUE || self.leaving_in == Carrier::Turn {
+                self.free.put_warm(given);
+                given = self.free.take_coldest();
+            }
         }
         self.received += 1;
         self.receipt = self.receipt.plus(given);

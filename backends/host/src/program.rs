@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyccl_core::schedule::{Form, Plan, Schedule};
 use anyccl_core::{Error, Protocol, Result};
 
+use crate::allocation::zeros;
 use crate::channel::{Channel, Route};
 use crate::compile::{self, Compiler};
 use crate::executor::Setting;
@@ -112,6 +113,8 @@ pub struct Routine {
     pub tile_bytes: usize,
     /// Messages shorter than this travel in their notice. Zero if they have parts, and so all need slots.
     pub inline_below: usize,
+    /// The positions in the island that it hears from.
+    pub senders: u64,
 }
 
 pub struct Program {
@@ -164,9 +167,9 @@ impl Routine {
             for peer in compile::peers(lane).chain(declined.iter().copied()) {
                 routes.insert(peer, channel.route(peer, setting)?);
             }
-            if schedule.scratch > 0 {
+            if schedule.scratch > 0 && channel.scratch.is_empty() {
                 // With room to align it.
-                channel.scratch.resize(setting.scratch_bytes + 64, 0);
+                channel.scratch = zeros(setting.scratch_bytes + 64).map_err(Error::system("make room for scratch"))?;
             }
             let timer = StepTimer::new(&setting.peers.profile, lanes.len());
             lanes.push(Compiler { tile_bytes, routes: &routes, lending, timer }.lane(lane, declined));
@@ -177,6 +180,9 @@ impl Routine {
             Protocol::Simple => 1,
             Protocol::Ll | Protocol::Ll128 => INLINE_BYTES + 1,
         };
-        Ok(Self { lanes, tile_bytes, inline_below })
+        let team = &setting.peers.team;
+        let near = schedule.lanes.iter().flat_map(compile::senders).filter(|&peer| team.shares_island(peer));
+        let senders = near.fold(0, |all, peer| all | 1 << team.islands.position(peer));
+        Ok(Self { lanes, tile_bytes, inline_below, senders })
     }
 }

@@ -13,6 +13,7 @@ use crate::far::FarLink;
 use crate::inbox::{Inbox, LANES, TRANSFER_CHANNEL};
 use crate::lane::{Halt, Job, Position};
 use crate::program::{Offered, Routine};
+use crate::wait::Backoff;
 
 /// Of a longer message, the sender would lose lines that it is still writing.
 const MOST_ANTICIPATED_BYTES: usize = 1024;
@@ -105,6 +106,7 @@ impl<'a> Run<'a> {
             },
             fingerprint: task.fingerprint.wrapping_add(sequence.wrapping_mul(0x9e37_79b1)),
             spins: 0,
+            takes_turns: false,
         };
         Self { work, routine, first_channel, job, progress: Progress { phase, positions: Default::default() } }
     }
@@ -118,17 +120,28 @@ impl<'a> Run<'a> {
         self.work.translations.is_some()
     }
 
-    /// Goes as far as it can, where a call has the thread to itself. Most calls end here.
+    /// The positions in the island that it hears from.
+    #[inline(always)]
+    pub fn senders(&self) -> u64 {
+        if self.has_offered() { u64::MAX } else { self.routine.senders }
+    }
+
+    #[inline(always)]
+    pub fn is_one_tile(&self) -> bool {
+        self.job.chunk_bytes <= self.job.tile_bytes
+    }
+
+    /// Goes as far as it can from its start, and spins if it `has_thread` and a core to itself. Most calls end here.
     ///
     /// # Safety
     /// As for [`advance`](Self::advance).
     #[inline(always)]
-    pub unsafe fn hurry(&mut self, setting: &Setting, bench: &mut Workbench, spins: u32) -> Result<(), Halt> {
+    pub unsafe fn hurry(&mut self, setting: &Setting, bench: &mut Workbench, has_thread: bool) -> Result<(), Halt> {
         let (Phase::Running, [instructions]) = (self.progress.phase, &self.routine.lanes[..]) else {
             return Err(Halt::Blocked(0));
         };
         let (mut position, channel) = (Position::default(), &mut bench.channels[self.first_channel]);
-        self.job.spins = spins;
+        self.job.spins = if has_thread && !setting.crowded { Backoff::SPINS } else { 0 };
         // SAFETY: passed on from the caller.
         let outcome = unsafe { self.job.advance(instructions, &mut position, channel, setting) };
         (self.job.spins, self.progress.positions[0]) = (0, position);
@@ -137,7 +150,13 @@ impl<'a> Run<'a> {
 
     /// # Safety
     /// The work's buffers must be valid, and `setting` and `bench` those that the run began with.
-    pub unsafe fn advance(&mut self, setting: &'a Setting, bench: &mut Workbench) -> Result<(), Halt> {
+    pub unsafe fn advance(
+        &mut self,
+        setting: &'a Setting,
+        bench: &mut Workbench,
+        takes_turns: bool,
+    ) -> Result<(), Halt> {
+        self.job.takes_turns = takes_turns && self.first_channel == TRANSFER_CHANNEL;
         if self.progress.phase != Phase::Running {
             self.exchange_offers(setting, &mut bench.channels[0])?;
         }

@@ -54,6 +54,7 @@ pub fn let_sender_gain() {
 /// Paces the polls of one wait.
 pub struct Backoff {
     spins: u32,
+    crowded: bool,
     yielding_since: Option<Instant>,
     sleeps: u32,
 }
@@ -62,17 +63,18 @@ impl Backoff {
     /// Some tens of microseconds.
     pub const SPINS: u32 = 1024;
     const SPINS_WITH_SYSTEM_CALLS: u32 = 128;
+    const SPINS_THAT_YIELD: u32 = 8;
     const YIELD_FOR: Duration = Duration::from_millis(2);
     const FIRST_SLEEP: Duration = Duration::from_micros(50);
     const LONGEST_SLEEP: Duration = Duration::from_millis(100);
     /// A thread that drives several ranks hears only one's doorbell.
     const LONGEST_DEAF_SLEEP: Duration = Duration::from_micros(500);
 
-    /// With more ranks than cores, the peer that is waited for probably needs this core, so there is no spinning.
+    /// With more ranks than cores, the peer that is waited for probably needs this core, so each spin yields.
     #[inline(always)]
     pub fn new(crowded: bool, polls_pipes: bool) -> Self {
         let spins = if polls_pipes { Self::SPINS_WITH_SYSTEM_CALLS } else { Self::SPINS };
-        Self { spins: if crowded { 0 } else { spins }, yielding_since: None, sleeps: 0 }
+        Self { spins: if crowded { Self::SPINS_THAT_YIELD } else { spins }, crowded, yielding_since: None, sleeps: 0 }
     }
 
     /// False once it is time to yield instead.
@@ -81,13 +83,23 @@ impl Backoff {
         if self.spins == 0 {
             return false;
         }
+        if self.crowded && self.spins == Self::SPINS_THAT_YIELD {
+            crate::attendant::attend();
+        }
         self.spins -= 1;
-        std::hint::spin_loop();
+        if self.crowded {
+            rustix::thread::sched_yield()
+        } else {
+            std::hint::spin_loop()
+        }
         true
     }
 
     /// False once it is time to sleep instead.
     pub fn yields(&mut self) -> bool {
+        if self.yielding_since.is_none() {
+            crate::attendant::attend();
+        }
         let is_early = self.yielding_since.get_or_insert_with(Instant::now).elapsed() < Self::YIELD_FOR;
         if is_early {
             std::thread::yield_now();

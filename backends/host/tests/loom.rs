@@ -78,7 +78,7 @@ impl End {
         loop {
             match self.0.arrival(7) {
                 Arrival::At(message) => return self.cell(message),
-                Arrival::NotYet => thread::yield_now(),
+                Arrival::NotYet | Arrival::Partly(..) => thread::yield_now(),
                 Arrival::Mismatch => panic!("a torn stamp"),
             }
         }
@@ -103,6 +103,7 @@ impl End {
         self.await_room(Size::Slot);
         // SAFETY: likewise.
         self.next_cell().with_mut(|cell| unsafe { *cell += 1 });
+        assert!(self.0.answer_in_place());
         self.0.consume();
         self.0.post(7);
     }
@@ -151,6 +152,38 @@ fn entries_and_notices_arrive_in_the_order_of_sending() {
         let sizes = (2..).zip([SHORT, Size::Slot, SHORT]);
         let sending = thread::spawn(move || sizes.for_each(|(value, size)| sender.send(value, size)));
         (2..5).for_each(|value| assert_eq!(receiver.receive(), value));
+        sending.join().unwrap();
+    });
+}
+
+#[test]
+fn an_early_message_is_read_only_as_far_as_it_is_written() {
+    model(|| {
+        let [mut sender, mut receiver] = End::pair();
+        let pieces = Rc::new([(); 3].map(|()| UnsafeCell::new(0)));
+        let theirs = pieces.clone();
+        let sending = thread::spawn(move || {
+            // SAFETY: loom fails the test if this races.
+            let write = |piece: usize| theirs[piece].with_mut(|cell| unsafe { *cell = 1 });
+            sender.await_room(Size::Slot);
+            write(0);
+            sender.0.post_early(7, 1);
+            write(1);
+            sender.0.extend(2);
+            write(2);
+            sender.0.finish();
+        });
+        let mut written = 0;
+        while written < pieces.len() {
+            written = match receiver.0.arrival(7) {
+                Arrival::At(_) => pieces.len(),
+                Arrival::Partly(_, written) => written,
+                _ => 0,
+            };
+            // SAFETY: likewise.
+            assert!(pieces[..written].iter().all(|piece| piece.with(|cell| unsafe { *cell }) == 1));
+            thread::yield_now();
+        }
         sending.join().unwrap();
     });
 }
