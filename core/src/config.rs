@@ -61,7 +61,8 @@ impl Algorithm {
             Collective::ReduceScatter => &[OneShot, Ring, HalvingDoubling, Hierarchical],
             Collective::AllToAll => &[OneShot, Pairwise, Bruck],
             Collective::Barrier => &[OneShot, Bruck, Hierarchical],
-            Collective::Gather | Collective::Scatter | Collective::Send | Collective::Recv => &[OneShot],
+            Collective::Gather | Collective::Scatter => &[OneShot, Binomial],
+            Collective::Send | Collective::Recv => &[OneShot],
         }
     }
 

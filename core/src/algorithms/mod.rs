@@ -1,5 +1,6 @@
 //! The built-in algorithms. Each builds one rank's part only.
 
+mod binomial;
 mod bruck;
 mod channels;
 mod direct;
@@ -127,7 +128,9 @@ fn flat(collective: Collective, algorithm: Algorithm, seat: Seat, lead: usize) -
         _ if is_alone => Outline::tiled(1, vec![copy(input(0), output(0)).completing()]),
         (Send, _) => Outline::tiled(1, vec![send(input(0), seat.root)]),
         (Recv, _) => Outline::tiled(1, vec![recv(seat.root, output(0))]),
+        (Gather, Binomial) => binomial::gather(seat),
         (Gather, _) => mesh::gather(seat),
+        (Scatter, Binomial) => binomial::scatter(seat),
         (Scatter, _) => mesh::scatter(seat),
 
         (AllReduce, TwoShot) => mesh::two_shot_all_reduce(seat, lead),
