@@ -24,7 +24,7 @@ use crate::{Collective, DataType, Op, Reduction};
 /// More than a GPU's FIFO holds, so a rank that only sends has not forgotten the call that its peer is in.
 pub const DEPTH: usize = 16;
 /// Likewise for a CPU's, in a communicator of up to so many ranks. Beyond, the journal would take too long to read.
-const CPU_DEPTH: (usize, usize) = (128, 256);
+pub const CPU_DEPTH: (usize, usize) = (128, 256);
 pub const WAITS: usize = 64;
 pub const ENTRY_WORDS: usize = 3;
 const ENTRIES_AT: usize = 1 + WAITS;

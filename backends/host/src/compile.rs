@@ -41,31 +41,45 @@ fn borrowers(instructions: &[Instruction]) -> BTreeSet<usize> {
     posts.map(|&(link, _)| link).collect()
 }
 
-/// The peers of the FIFOs among some operands, each with its number of parts.
-fn messages<'a>(operands: impl IntoIterator<Item = &'a Operand>) -> Vec<(usize, usize)> {
-    let mut messages = Vec::new();
-    for operand in operands {
-        match *operand {
-            Operand::Fifo { peer, part: 0 } => messages.push((peer, 1)),
-            Operand::Fifo { peer, part } => {
-                messages.iter_mut().filter(|(known, _)| *known == peer).for_each(|(_, parts)| *parts = part + 1);
-            }
-            _ => {}
-        }
+/// The peers of the messages that begin among some operands.
+fn begun<'a>(operands: impl IntoIterator<Item = &'a Operand>) -> impl Iterator<Item = usize> {
+    operands.into_iter().filter_map(|operand| match *operand {
+        Operand::Fifo { peer, part: 0 } => Some(peer),
+        _ => None,
+    })
+}
+
+fn sources(folds: &[schedule::Fold]) -> impl Iterator<Item = &Operand> {
+    folds.iter().flat_map(|fold| &fold.sources)
+}
+
+fn destinations(folds: &[schedule::Fold]) -> impl Iterator<Item = &Operand> {
+    folds.iter().flat_map(|fold| &fold.destinations)
+}
+
+/// How many parts each of a step's messages has, by peer.
+struct Parts {
+    incoming: HashMap<usize, usize>,
+    outgoing: HashMap<usize, usize>,
+    are_single: bool,
+}
+
+impl Parts {
+    fn of(step: &Step) -> Self {
+        // Parts come in order, so the last stays.
+        let so_far = |operand: &Operand| match *operand {
+            Operand::Fifo { peer, part } => Some((peer, part + 1)),
+            _ => None,
+        };
+        let incoming: HashMap<_, _> = sources(step.folds()).filter_map(so_far).collect();
+        let outgoing: HashMap<_, _> = destinations(step.folds()).filter_map(so_far).collect();
+        let are_single = incoming.values().chain(outgoing.values()).all(|&parts| parts == 1);
+        Self { incoming, outgoing, are_single }
     }
-    messages
-}
-
-fn incoming(folds: &[schedule::Fold]) -> Vec<(usize, usize)> {
-    messages(folds.iter().flat_map(|fold| &fold.sources))
-}
-
-fn outgoing(folds: &[schedule::Fold]) -> Vec<(usize, usize)> {
-    messages(folds.iter().flat_map(|fold| &fold.destinations))
 }
 
 fn step_senders(step: &Step) -> impl Iterator<Item = usize> {
-    step.waits().iter().copied().chain(incoming(step.folds()).into_iter().map(|(peer, _)| peer))
+    step.waits().iter().copied().chain(begun(sources(step.folds())))
 }
 
 pub fn senders(lane: &Lane) -> impl Iterator<Item = usize> {
@@ -75,7 +89,7 @@ pub fn senders(lane: &Lane) -> impl Iterator<Item = usize> {
 /// All that a lane sends to or hears from.
 pub fn peers(lane: &Lane) -> impl Iterator<Item = usize> {
     lane.tiled.iter().chain(&lane.closing).flat_map(|step| {
-        let receivers = outgoing(step.folds()).into_iter().map(|(peer, _)| peer);
+        let receivers = begun(destinations(step.folds()));
         receivers.chain(step.signals().iter().copied()).chain(step_senders(step))
     })
 }
@@ -111,27 +125,22 @@ impl Compiler<'_> {
 
     fn step(&self, step: &Step, mut offers: Vec<usize>) -> Vec<Instruction> {
         let mut instructions = Vec::from_iter(self.timer.clone().map(Instruction::Enter));
-        let mut push = |instruction, senders: &[(usize, usize)]| {
-            let in_the_way = offers.extract_if(.., |peer| senders.iter().any(|(sender, _)| sender == peer));
+        let mut push = |instruction, senders: &[usize]| {
+            let in_the_way = offers.extract_if(.., |peer| senders.contains(peer));
             instructions.extend(in_the_way.filter_map(|peer| self.near(peer)).map(Instruction::SkipOffer));
             instructions.push(instruction);
         };
-        step.waits().iter().for_each(|&peer| push(Instruction::Wait(self.routes[&peer]), &[(peer, 1)]));
-        let all = [incoming(step.folds()), outgoing(step.folds())];
-        let is_last_of = |messages: &[(usize, usize)], operand: &Operand| match *operand {
-            Operand::Fifo { peer, part } => messages.contains(&(peer, part + 1)).then_some((peer, part + 1)),
-            _ => None,
-        };
+        step.waits().iter().for_each(|&peer| push(Instruction::Wait(self.routes[&peer]), &[peer]));
+        let parts = Parts::of(step);
         for (position, fold) in step.folds().iter().enumerate() {
-            let used_up = match all.iter().flatten().all(|&(_, parts)| parts == 1) {
-                true => incoming(std::slice::from_ref(fold)),
+            let senders = Vec::from_iter(begun(&fold.sources));
+            let used_up = match parts.are_single {
+                true => senders.clone(),
                 // Consuming changes which slot a near link sends next, so it waits for the step's last part.
-                false if position + 1 == step.folds().len() => all[0].clone(),
+                false if position + 1 == step.folds().len() => begun(sources(step.folds())).collect(),
                 false => Vec::new(),
             };
-            let complete: Vec<_> =
-                fold.destinations.iter().filter_map(|operand| is_last_of(&all[1], operand)).collect();
-            push(self.fold(fold, step.scales(), &all, [&used_up, &complete]), &incoming(std::slice::from_ref(fold)));
+            push(self.fold(fold, step.scales(), &parts, &used_up), &senders);
         }
         step.signals().iter().for_each(|peer| push(Instruction::Signal(self.routes[peer]), &[]));
         let extent = step.folds().first().map(|fold| fold.extent);
@@ -147,7 +156,7 @@ impl Compiler<'_> {
         if let Route::Far(link) = self.routes[&peer] { Some(link) } else { None }
     }
 
-    fn place(&self, operand: &Operand, messages: &[(usize, usize)]) -> Place {
+    fn place(&self, operand: &Operand, parts: &HashMap<usize, usize>) -> Place {
         let is_output = |chunk: Chunk| chunk.buffer == Buffer::Output;
         Place::Memory(match *operand {
             Operand::Local(chunk) => Memory::Own(Own { is_output: is_output(chunk), index: chunk.index as u32 }),
@@ -156,28 +165,24 @@ impl Compiler<'_> {
             }
             Operand::Scratch(index) => Memory::Scratch { offset: (index * self.tile_bytes) as u32 },
             Operand::Fifo { peer, part } => {
-                let parts = messages.iter().find(|(known, _)| *known == peer).map_or(1, |&(_, parts)| parts);
                 return match self.routes[&peer] {
                     Route::Near(link) => Place::Link { link: link as u32, offset: (part * self.tile_bytes) as u32 },
-                    Route::Far(link) => Place::Far { link: link as u32, part: part as u16, parts: parts as u16 },
+                    Route::Far(link) => Place::Far { link: link as u32, part: part as u16, parts: parts[&peer] as u16 },
                 };
             }
         })
     }
 
-    /// `all` are the step's incoming and outgoing messages, and `ending` those of them that end with this fold.
-    fn fold(
-        &self,
-        fold: &schedule::Fold,
-        scales: bool,
-        all: &[Vec<(usize, usize)>; 2],
-        ending: [&[(usize, usize)]; 2],
-    ) -> Instruction {
-        let is_far = |&(peer, _): &(usize, usize)| self.far(peer).is_some();
+    /// The messages from the peers in `used_up` end with this fold.
+    fn fold(&self, fold: &schedule::Fold, scales: bool, parts: &Parts, used_up: &[usize]) -> Instruction {
+        let complete = fold.destinations.iter().filter_map(|operand| match *operand {
+            Operand::Fifo { peer, part } if part + 1 == parts.outgoing[&peer] => Some(peer),
+            _ => None,
+        });
         let is_far_fifo =
             |operand: &Operand| matches!(*operand, Operand::Fifo { peer, .. } if self.far(peer).is_some());
-        let has_far = fold.operands().any(is_far_fifo) || ending[0].iter().any(is_far);
-        let is_whole = all.iter().flatten().all(|&(_, parts)| parts == 1);
+        let has_far = fold.operands().any(is_far_fifo) || used_up.iter().any(|&peer| self.far(peer).is_some());
+        let is_whole = parts.are_single;
         let turn = |(source, operand): (usize, &Operand)| match *operand {
             Operand::Fifo { peer, .. } if is_whole && !has_far => {
                 let destination = fold.destinations.iter().position(|other| other == operand)?;
@@ -187,27 +192,24 @@ impl Compiler<'_> {
         };
         let turns: Box<[_]> = fold.sources.iter().enumerate().filter_map(turn).collect();
         let is_turned = |link| turns.iter().any(|turn| turn.link == link);
-        let mut destinations: Box<[_]> = fold.destinations.iter().map(|operand| self.place(operand, &all[1])).collect();
+        let mut destinations: Box<[_]> =
+            fold.destinations.iter().map(|operand| self.place(operand, &parts.outgoing)).collect();
         if has_far {
             destinations.sort_by_key(|place| !matches!(place, Place::Memory(_)));
         }
         let fold = Fold {
-            sources: fold.sources.iter().map(|operand| self.place(operand, &all[0])).collect(),
+            sources: fold.sources.iter().map(|operand| self.place(operand, &parts.incoming)).collect(),
             destinations,
-            posts: ending[1].iter().filter_map(|&(peer, _)| self.near(peer)).collect(),
-            consumes: ending[0]
-                .iter()
-                .filter_map(|&(peer, _)| self.near(peer))
-                .filter(|&link| !is_turned(link))
-                .collect(),
+            posts: complete.clone().filter_map(|peer| self.near(peer)).collect(),
+            consumes: used_up.iter().filter_map(|&peer| self.near(peer)).filter(|&link| !is_turned(link)).collect(),
             turns,
             extent: fold.extent,
             scales,
             touches_peers: fold.operands().any(|operand| matches!(operand, Operand::Peer(..))),
         };
         if has_far {
-            let posts = ending[1].iter().filter_map(|&(peer, parts)| Some((self.far(peer)?, parts))).collect();
-            let consumes = ending[0].iter().filter_map(|&(peer, _)| self.far(peer)).collect();
+            let posts = complete.filter_map(|peer| Some((self.far(peer)?, parts.outgoing[&peer]))).collect();
+            let consumes = used_up.iter().filter_map(|&peer| self.far(peer)).collect();
             let is_input = matches!(*fold.sources, [Place::Memory(Memory::Own(Own { is_output: false, .. }))]);
             let lending = if is_input && is_whole && !scales { self.lending } else { Lending::Never };
             return Instruction::FarFold(Box::new(FarFold { fold, posts, consumes, lending }));

@@ -1,5 +1,7 @@
 //! The interpreter: one lane of one call, as far as it can go.
 
+use std::mem::MaybeUninit;
+
 use anyccl_core::{Fault, FaultKind};
 
 use crate::channel::{Channel, Route};
@@ -7,6 +9,7 @@ use crate::executor::Setting;
 use crate::link::{Arrival, Link, Size};
 use crate::program::{Fold, Instruction, Memory, Own, Place};
 use crate::reduce::{self, Kernel};
+use crate::sync::Padded;
 use crate::wait;
 
 /// A message up to this size is fetched with every poll, and a longer one only with the first.
@@ -14,6 +17,7 @@ const MOST_POLLED_BYTES: usize = 256;
 /// Of a message that is sent early. The pieces double, since telling of each costs a cache line.
 const FIRST_PIECE_BYTES: usize = 8 << 10;
 const LONGEST_PIECE_BYTES: usize = 32 << 10;
+const LEAST_STAGED_BYTES: usize = 4 << 10;
 
 /// Why a lane has stopped short of its end.
 #[derive(Clone, Copy)]
@@ -314,7 +318,8 @@ impl Job {
             }
         }
         let (sources, destinations) =
-            (&channel.sources[..fold.sources.len()], &channel.destinations[..fold.destinations.len()]);
+            (&mut channel.sources[..fold.sources.len()], &channel.destinations[..fold.destinations.len()]);
+        let fills_cold_slot = bytes >= LEAST_STAGED_BYTES && sources.len() > 1 && fold.posts.len() > fold.turns.len();
 
         // SAFETY: `bytes` fits each room and message, and ends within the buffers, which are as long on all
         // ranks since the fingerprints agree. A peer's buffer stays valid while this rank is inside its gate.
@@ -325,6 +330,7 @@ impl Job {
                     .gate
                     .pass(|| self.compute(fold, sources, destinations, bytes))
                     .map_err(Halt::Failed)?,
+                false if fills_cold_slot => self.compute_staged(fold, sources, destinations, bytes),
                 false => self.compute(fold, sources, destinations, bytes),
             }
         }
@@ -339,6 +345,24 @@ impl Job {
             channel.links[link].consume();
         }
         Ok(())
+    }
+
+    /// Vector stores first fetch each line from the core that has read it last, which a long copy does not. So this
+    /// folds into the first-level cache, and copies from there.
+    #[inline(never)]
+    unsafe fn compute_staged(&self, fold: &Fold, sources: &mut [usize], destinations: &[usize], bytes: usize) {
+        const STAGE_BYTES: usize = 16 << 10;
+        let mut stage = MaybeUninit::<Padded<[u8; STAGE_BYTES]>>::uninit();
+        let stage = stage.as_mut_ptr() as usize;
+        for at in (0..bytes).step_by(STAGE_BYTES) {
+            let length = STAGE_BYTES.min(bytes - at);
+            // SAFETY: passed on from the caller. The stage is written before it is read.
+            unsafe {
+                self.compute(fold, sources, &[stage], length);
+                destinations.iter().for_each(|destination| reduce::copy(stage, destination + at, length));
+            }
+            sources.iter_mut().for_each(|source| *source += length);
+        }
     }
 
     #[inline(always)]

@@ -90,6 +90,6 @@ fn a_sender_of_short_messages_runs_far_ahead_but_within_the_journal() {
         let short = (0..).take_while(|_| pair.send(0, 8)).count();
         let long = (0..).take_while(|_| pair.send(0, SLOT_BYTES)).count();
         assert_eq!((short, long), (112, DEPTH - 2));
-        assert!(short + long <= queue::DEPTH + DEPTH);
+        assert!(queue::DEPTH + DEPTH < anyccl_core::journal::CPU_DEPTH.0);
     });
 }
