@@ -41,12 +41,19 @@ impl Branch {
         }
     }
 
-    /// For the edge above each child, and then for that above this rank: the blocks of its branch, in one message.
-    fn edges(&self, carry: impl Fn(usize, usize, bool) -> Step) -> Vec<Step> {
-        let edge =
-            |head, to, is_own| together(self.positions(head).map(|block| carry(block, self.rank_at(to), is_own)));
-        let own = (self.head > 0).then(|| edge(self.head, self.head & (self.head - 1), true));
-        self.children().into_iter().map(|child| edge(child, child, false)).chain(own).collect()
+    /// The steps with the children and with the parent. A branch's blocks are one message, and each is given by its
+    /// position and the peer.
+    fn edges(
+        &self,
+        with_child: impl Fn(usize, usize) -> Step,
+        with_parent: impl Fn(usize, usize) -> Step,
+    ) -> [Step; 2] {
+        let blocks = |child| self.positions(child).map(move |position| (position, self.rank_at(child)));
+        let below =
+            self.children().into_iter().rev().flat_map(blocks).map(|(position, child)| with_child(position, child));
+        let parent = self.rank_at(self.head & self.head.saturating_sub(1));
+        let above = self.positions(self.head).filter(|_| self.head > 0).map(|position| with_parent(position, parent));
+        [together(below), together(above)]
     }
 
     fn outline(&self, steps: Vec<Step>) -> Outline {
@@ -57,21 +64,17 @@ impl Branch {
 
 pub fn scatter(seat: Seat) -> Outline {
     let branch = Branch::of(seat);
-    let mut steps = branch.edges(|position, peer, is_own| {
-        let block = branch.block(position, input, output(0));
-        if is_own { fold([fifo(peer)], [block]) } else { fold([block], [fifo(peer)]) }
-    });
-    steps.reverse();
-    steps.extend(seat.is_root().then(|| copy(input(seat.rank), output(0))));
-    branch.outline(steps)
+    let block = |position| branch.block(position, input, output(0));
+    let [pass_on, take] =
+        branch.edges(|at, to| fold([block(at)], [fifo(to)]), |at, from| fold([fifo(from)], [block(at)]));
+    let own = seat.is_root().then(|| copy(input(seat.rank), output(0)));
+    branch.outline([take, pass_on].into_iter().chain(own).collect())
 }
 
 pub fn gather(seat: Seat) -> Outline {
     let branch = Branch::of(seat);
-    let mut steps = Vec::from_iter(seat.is_root().then(|| copy(input(0), output(seat.rank))));
-    steps.extend(branch.edges(|position, peer, is_own| {
-        let block = branch.block(position, output, input(0));
-        if is_own { fold([block], [fifo(peer)]) } else { fold([fifo(peer)], [block]) }
-    }));
-    branch.outline(steps)
+    let block = |position| branch.block(position, output, input(0));
+    let steps = branch.edges(|at, from| fold([fifo(from)], [block(at)]), |at, to| fold([block(at)], [fifo(to)]));
+    let own = seat.is_root().then(|| copy(input(0), output(seat.rank)));
+    branch.outline(own.into_iter().chain(steps).collect())
 }

@@ -44,7 +44,7 @@ fn a_failing_rank_ends_the_run(_: Platform) -> Result<()> {
 
 /// A benchmark that would run for hours, and its two ranks, once they are under way.
 fn endless_bench() -> Result<(Child, Vec<Pid>)> {
-    let bench = Child::start(anyccl("bench all_reduce --unbound -b 0 -e 1M -i 1M -n 10000000"))?;
+    let bench = Child::start(anyccl("bench all_reduce --unbound -b 0 -e 128M -i 128M -n 20000"))?;
     bench.prints("float")?;
     let ranks = workers_of(&bench)?;
     assert_eq!(ranks.len(), 2);
