@@ -5,8 +5,8 @@ use std::{fmt, fs};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-/// Tables keep their room.
-const HEAP_SLACK: isize = 16 << 10;
+/// Tables keep their room, and so does the arena of a thread that has made a group of calls.
+const HEAP_SLACK: isize = 48 << 10;
 /// The C library keeps freed memory and the stacks of threads.
 const RESIDENT_SLACK: isize = 24 << 20;
 

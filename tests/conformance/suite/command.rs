@@ -42,7 +42,7 @@ fn a_failing_rank_ends_the_run(_: Platform) -> Result<()> {
     Ok(())
 }
 
-/// A benchmark that would run for hours, and its two ranks, once they are under way.
+/// A benchmark that would run for minutes, and its two ranks, once they are under way.
 fn endless_bench() -> Result<(Child, Vec<Pid>)> {
     let bench = Child::start(anyccl("bench all_reduce --unbound -b 0 -e 128M -i 128M -n 20000"))?;
     bench.prints("float")?;
