@@ -164,19 +164,12 @@ impl Config {
         anyccl_net::Limits { wait: self.init_timeout, heartbeat }
     }
 
-    pub(crate) fn agrees_with(&self, other: &Self) -> bool {
-        let Self { init_timeout, heartbeat_timeout, call_timeout, late_warning, .. } = *self;
-        let (network, plans, tuning_file) = (self.network.clone(), self.plans.clone(), self.tuning_file.clone());
-        *self
-            == Self {
-                init_timeout,
-                heartbeat_timeout,
-                call_timeout,
-                late_warning,
-                network,
-                plans,
-                tuning_file,
-                ..other.clone()
-            }
+    /// Equal on ranks that can work together.
+    pub(crate) fn terms(&self) -> u64 {
+        let Self { init_timeout, heartbeat_timeout, call_timeout, late_warning, network, plans, tuning_file, .. } =
+            Self::default();
+        let common =
+            Self { init_timeout, heartbeat_timeout, call_timeout, late_warning, network, plans, tuning_file, ..*self };
+        crate::team::digest(&postcard::to_stdvec(&common).expect("it has only numbers left"))
     }
 }

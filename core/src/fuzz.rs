@@ -11,7 +11,7 @@ use crate::agent::{Agent, Answer, Inboxes, Request};
 use crate::device::{Card, Control, Device, Executor, Export, Located, Mapping, Placement, Row};
 use crate::model::Figures;
 use crate::schedule::Plan;
-use crate::{Config, Fault, Peers, Result, SharedMemory, Tuning};
+use crate::{Config, Fault, Member, Peers, Result, SharedMemory, Tuning};
 
 const INBOX_BYTES: usize = 4096;
 
@@ -92,11 +92,12 @@ fn requests_of_peers() {
 }
 
 #[test]
-fn answers_and_configurations_of_peers() {
+fn answers_and_introductions_of_peers() {
     let answers: [Answer; 2] = [Ok(Export { token: vec![1, 2], ..Export::default() }), Err("why".into())];
     let answers = answers.map(|answer| postcard::to_stdvec(&answer).unwrap());
     fuzz(&answers, 3000, |bytes| postcard::from_bytes::<Answer>(bytes).is_ok());
-    fuzz(&[postcard::to_stdvec(&Config::default()).unwrap()], 3000, |bytes| {
-        postcard::from_bytes::<Config>(bytes).is_ok_and(|theirs| theirs.agrees_with(&Config::default()))
-    });
+    let card = Card { backend: "host".into(), architecture: None, identity: [0; 16], bus: None, processors: vec![3] };
+    let (placements, terms) = (vec![Placement::Host], Config::default().terms());
+    let member = Member { card, machine: None, process: 7, placements, terms, has_plans: false, has_tuning_file: true };
+    fuzz(&[postcard::to_stdvec(&member).unwrap()], 3000, |bytes| postcard::from_bytes::<Member>(bytes).is_ok());
 }

@@ -1,7 +1,6 @@
 //! How ranks come to one view of the machines that their GPUs are in.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -54,10 +53,6 @@ pub fn describe(card: &Card, network: &Network) -> Result<Option<Machine>> {
         (None, Some(_)) => network.read_topology_file().map(|_| None),
         (None, None) => Ok(None),
     }
-}
-
-pub fn digest(machine: &Machine) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(machine.nodes())
 }
 
 /// Puts each rank's GPU into its machine, which is as the first GPU rank on it has described it.

@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 use crate::agent::{Agent, Request};
 use crate::device::{Device, Executor, Placement};
 use crate::model::{self, Abilities, Model};
-use crate::network::Network;
 use crate::{Config, Error, Islands, MAX_RANKS, Member, Peers, Result, Seat, SharedMemory, Team, UniqueId, machines};
 
 /// Process ids alone repeat across containers, and a random number alone is inherited by a fork.
@@ -51,13 +50,15 @@ pub fn meet(device: &impl Device, seat: Seat, config: &Config, give_up: &dyn Fn(
     let placements = device.placements().iter().copied().filter(is_allowed).collect();
     let own = Member {
         card,
-        machine: machine.as_ref().map(machines::digest),
+        machine: machine.as_ref().map(|machine| crate::team::digest(machine.nodes())),
         process: process_identity(),
         placements,
-        config: Config { network: Network::default(), ..config.clone() },
+        terms: config.terms(),
+        has_plans: config.plans.is_some(),
+        has_tuning_file: config.tuning_file.is_some(),
     };
     let members: Vec<Member> = mesh.exchange_unless(&own, give_up)?;
-    if let Some(peer) = members.iter().position(|member| !member.config.agrees_with(config)) {
+    if let Some(peer) = members.iter().position(|member| member.terms != own.terms) {
         return Err(Error::InvalidUsage(format!(
             "ranks {peer} and {rank} differ in their algorithms, protocols, reproducibility, zero copy, \
              NCCL_P2P_DISABLE, NCCL_BUFFSIZE or numbers of CTAs"

@@ -1,3 +1,5 @@
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+
 use serde::{Deserialize, Serialize};
 
 use crate::device::{Card, Placement};
@@ -6,7 +8,12 @@ use crate::{Config, Islands};
 /// As many as a [`Fault`](crate::Fault) can name.
 pub const MAX_RANKS: usize = 4096;
 
-/// What each rank tells all others when it joins.
+/// For ranks to compare in place of the value.
+pub(crate) fn digest(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
+}
+
+/// What each rank tells all others when it joins. Every rank holds all, so it is kept small.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Member {
     pub card: Card,
@@ -16,8 +23,10 @@ pub struct Member {
     pub process: u128,
     /// Where its settings let its inbox be for others, best first. With none, it is an island of its own.
     pub placements: Vec<Placement>,
-    /// Without its network, which may hold a secret.
-    pub config: Config,
+    /// A digest of the settings that all ranks must agree on.
+    pub(crate) terms: u64,
+    pub(crate) has_plans: bool,
+    pub(crate) has_tuning_file: bool,
 }
 
 /// A rank's view of its communicator.

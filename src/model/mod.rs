@@ -128,7 +128,8 @@ impl Cluster {
             tunings.push(tuning);
             inbox_bytes = inbox_bytes.max(bytes);
         }
-        let (tuning, places) = (Tuning::common(&tunings, &islands), seats.iter().enumerate().map(place).collect());
+        let (tuning, places) =
+            (Tuning::common(tunings.iter(), &islands), seats.iter().enumerate().map(place).collect());
         Ok((System { islands, places, kinds, pipes: Pipes::default(), tuning, is_one_process: false }, inbox_bytes))
     }
 }

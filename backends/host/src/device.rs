@@ -20,12 +20,14 @@ impl Device for Host {
     fn card(&self) -> Card {
         let allowed = sched_getaffinity(None).unwrap_or_default();
         let word = |word: usize| (0..64).map(|bit| u64::from(allowed.is_set(64 * word + bit)) << bit).sum();
+        // Every rank holds every card.
+        let words = (0..CpuSet::MAX_CPU).rfind(|&cpu| allowed.is_set(cpu)).map_or(0, |last| last / 64 + 1);
         Card {
             backend: "host".into(),
             architecture: None,
             identity: [0; 16],
             bus: None,
-            processors: (0..CpuSet::MAX_CPU / 64).map(word).collect(),
+            processors: (0..words).map(word).collect(),
         }
     }
 

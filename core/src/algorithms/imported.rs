@@ -139,7 +139,7 @@ pub type Loader<'a> = &'a dyn Fn(&Path) -> Result<Vec<Arc<dyn Recipe>>>;
 /// All ranks call it. Returns the plans that serve this communicator's ordinary calls.
 pub(crate) fn agree(peers: &Peers, load: Loader<'_>, give_up: &dyn Fn() -> bool) -> Result<Vec<Arc<dyn Recipe>>> {
     let team = &peers.team;
-    if team.members.iter().all(|member| member.config.plans.is_none()) {
+    if team.members.iter().all(|member| !member.has_plans) {
         return Ok(Vec::new());
     }
     let own = team.config().plans.as_deref().map_or(Ok(Vec::new()), load);

@@ -28,8 +28,8 @@ pub struct Tuning {
 
 impl Tuning {
     /// What every rank can do. There is at least one.
-    pub fn common(all: &[Self], islands: &crate::Islands) -> Self {
-        let least = |field: fn(&Self) -> usize| all.iter().map(field).min().unwrap_or(0);
+    pub fn common<'a>(mut all: impl Iterator<Item = &'a Self> + Clone, islands: &crate::Islands) -> Self {
+        let least = |field: fn(&Self) -> usize| all.clone().map(field).min().unwrap_or(0);
         Self {
             channels: least(|it| it.channels),
             transfer_channels: least(|it| it.transfer_channels),
@@ -38,8 +38,8 @@ impl Tuning {
             scratch_bytes: least(|it| it.scratch_bytes),
             ll_bytes: least(|it| it.ll_bytes),
             ll128_bytes: least(|it| it.ll128_bytes),
-            shortens_tiles: all.iter().all(|it| it.shortens_tiles),
-            reaches_buffers: all[0].reaches_buffers && islands.is_one(),
+            shortens_tiles: all.clone().all(|it| it.shortens_tiles),
+            reaches_buffers: islands.is_one() && all.all(|it| it.reaches_buffers),
         }
     }
 
@@ -162,7 +162,7 @@ impl Default for Pipes {
             receive_rate,
             efficiency: 1.0,
         };
-        let loopback = carriage(400.0, 5200.0, 1400.0, 8.5, 10.0);
+        let loopback = carriage(430.0, 5280.0, 840.0, 10.4, 13.1);
         Self {
             shared_memory: carriage(200.0, 50.0, 50.0, 30.0, 25.0),
             fabric: carriage(2500.0, 250.0, 250.0, 100.0, 100.0),

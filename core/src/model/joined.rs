@@ -1,7 +1,6 @@
 //! The model of a real communicator: how its ranks come to one system and one tuning table, and what it tells them.
 
-use std::collections::HashMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyccl_transport::Route;
@@ -33,21 +32,35 @@ impl Abilities {
     }
 }
 
+/// The ranks that share a GPU, or a machine's CPUs.
+struct Sharers {
+    first: usize,
+    kind: usize,
+    count: usize,
+    /// Those that any of them may use.
+    processors: Vec<u64>,
+}
+
 fn system(peers: &Peers, abilities: &[Abilities]) -> System {
     let team = &peers.team;
     let firsts = Vec::from_iter((0..team.ranks()).filter_map(|rank| Some((rank, *abilities[rank].figures.clone()?))));
-    // By device: its first rank, its ranks, and the processors that any of them may use.
-    let mut devices = HashMap::<_, (usize, usize, Vec<u64>)>::new();
-    let device_of = |rank: usize| (team.hosts[rank], kind_of(team, rank).0, team.members[rank].card.identity);
-    for (rank, member) in team.members.iter().enumerate() {
-        let (_, sharers, all) = devices.entry(device_of(rank)).or_insert((rank, 0, Vec::new()));
-        *sharers += 1;
-        all.resize(all.len().max(member.card.processors.len()), 0);
-        all.iter_mut().zip(&member.card.processors).for_each(|(all, own)| *all |= own);
-    }
+    let (mut numbers, mut devices) = (BTreeMap::new(), Vec::new());
+    let join_device = |rank: usize| {
+        let card = &team.members[rank].card;
+        let number = *numbers.entry((team.hosts[rank], card.identity, &card.backend)).or_insert_with(|| {
+            let kind = firsts.iter().position(|&(first, _)| kind_of(team, first) == kind_of(team, rank)).unwrap_or(0);
+            devices.push(Sharers { first: rank, kind, count: 0, processors: Vec::new() });
+            devices.len() - 1
+        });
+        let Sharers { count, processors, .. } = &mut devices[number];
+        *count += 1;
+        processors.resize(processors.len().max(card.processors.len()), 0);
+        processors.iter_mut().zip(&card.processors).for_each(|(all, own)| *all |= own);
+        number
+    };
+    let device_of = Vec::from_iter((0..team.ranks()).map(join_device));
     let place = |rank: usize| {
-        let (&(device, sharers, ref processors), is_gpu) =
-            (&devices[&device_of(rank)], kind_of(team, rank).1.is_some());
+        let (device, is_gpu) = (&devices[device_of[rank]], kind_of(team, rank).1.is_some());
         let card = peers.transport.as_ref().map(|(_, cards)| &cards[rank]);
         let pipe = |is_local| match card.map(|card| card.route(card, is_local)) {
             Some(Ok(Route::SharedMemory)) => Pipe::SharedMemory,
@@ -56,10 +69,10 @@ fn system(peers: &Peers, abilities: &[Abilities]) -> System {
         };
         Place {
             machine: team.hosts[rank],
-            kind: firsts.iter().position(|&(first, _)| kind_of(team, first) == kind_of(team, rank)).unwrap_or(0),
-            device,
-            sharers,
-            cores: if is_gpu { 1 } else { processors.iter().map(|word| word.count_ones() as usize).sum() },
+            kind: device.kind,
+            device: device.first,
+            sharers: device.count,
+            cores: if is_gpu { 1 } else { device.processors.iter().map(|word| word.count_ones() as usize).sum() },
             is_through_host: is_gpu && abilities[rank].placement == Placement::Host,
             pipes: [true, false].map(pipe),
         }
@@ -69,7 +82,7 @@ fn system(peers: &Peers, abilities: &[Abilities]) -> System {
         places: (0..team.ranks()).map(place).collect(),
         kinds: firsts.iter().map(|&(_, figures)| figures).collect(),
         pipes: Pipes::default(),
-        tuning: Tuning::common(&Vec::from_iter(abilities.iter().map(|it| it.tuning)), &team.islands),
+        tuning: Tuning::common(abilities.iter().map(|it| &it.tuning), &team.islands),
         is_one_process: (0..team.ranks()).all(|rank| team.shares_process(rank)),
     }
 }
@@ -97,7 +110,7 @@ fn look_up(device: &impl Device, system: &System, team: &Team) -> (Finding, Vec<
         Err(other) => return (Finding::Malformed(other.to_string()), Vec::new()),
     };
     match table.find(&layout(system, team), &hardware).map(|entry| entry.rules.clone()) {
-        Some(rules) => (Finding::Rules(BuildHasherDefault::<DefaultHasher>::new().hash_one(&rules)), rules),
+        Some(rules) => (Finding::Rules(crate::team::digest(&rules)), rules),
         None => nothing(format!("{} has no entry for these ranks on {hardware}", path.display())),
     }
 }
@@ -111,7 +124,7 @@ pub(crate) fn join(
 ) -> Result<Model> {
     let team = &peers.team;
     let mut model = Model::new(system(peers, abilities), team.config().clone());
-    if team.members.iter().all(|member| member.config.tuning_file.is_none()) {
+    if team.members.iter().all(|member| !member.has_tuning_file) {
         return Ok(model);
     }
     let (finding, rules) = look_up(device, &model.system, team);
