@@ -100,6 +100,31 @@ fn a_tree_slows_with_its_depth_alone() {
 }
 
 #[test]
+fn shared_cores_shun_long_paths_and_one_busy_rank() {
+    let mut system = system(&[cpus(1)], 8, &Config::default());
+    system.places = vec![Place { machine: 0, sharers: 8, cores: 2, pipes: [Pipe::Tcp; 2], ..system.places[0] }; 8];
+    let mut model = Model::new(system, Config::default());
+    let mut time = |collective, algorithm, bytes| {
+        let quotes = model.candidates(collective, bytes);
+        quotes.iter().find(|it| it.pick.algorithm == algorithm).unwrap().staged.in_burst
+    };
+    // The trees have fewer messages, and a star has as many as a chain.
+    assert!(time(AllReduce, HierarchicalDoubling, 64) < time(AllReduce, SplitTree, 64));
+    assert!(time(Broadcast, Ring, 64) < time(Broadcast, OneShot, 64));
+    assert!(time(Broadcast, TwoShot, 4 * MIB) < time(Broadcast, Ring, 4 * MIB));
+}
+
+#[test]
+fn a_transfer_between_cpus_fills_its_slots() {
+    for cores in [1, 2] {
+        let mut model = model(&[Server::Cpus { cores, ranks: 2 }], 2);
+        for bytes in (10..26).map(|power| 3 << power) {
+            assert_eq!(model.pick(&Shape { root: 1, ..Shape::new(Send, bytes, DataType::U8) }, 0).tile_bytes, None);
+        }
+    }
+}
+
+#[test]
 fn floors_hide_no_better_candidate() {
     for (servers, ranks) in [(vec![gpus("H100"), gpus("MI300X")], 1024), (vec![cpus(8)], 640), (vec![cpus(1)], 600)] {
         let mut model = model(&servers, ranks);

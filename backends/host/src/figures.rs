@@ -12,20 +12,20 @@ const FAR_MESSAGE_BYTES: usize = 512 << 10;
 
 /// A short message travels in its notice's cache line, and any other needs a second line.
 const INLINE: Carriage =
-    Carriage { latency: 200.0, send: 80.0, receive: 20.0, send_rate: 38.0, receive_rate: 80.0, efficiency: 1.0 };
+    Carriage { latency: 180.0, send: 150.0, receive: 20.0, send_rate: 103.0, receive_rate: 47.0, efficiency: 1.0 };
 
 /// Fitted to measurements on an AMD EPYC (Zen 5).
 pub const FIGURES: Figures = Figures {
     launch: 20.0,
     step: 15.0,
-    local_rate: 180.0,
+    local_rate: 135.0,
     peer_rate: 100.0,
     simple: Carriage { latency: INLINE.latency + 10.0, ..INLINE },
     ll: INLINE,
     ll128: INLINE,
     depth: DEPTH,
     pipe_messages: anyccl_transport::DEPTH + 1,
-    engine: Engine::Thread { switch: 1600.0, cache_bytes: 100e3, spill: 0.15 },
+    engine: Engine::Thread { switch: 870.0, cache_bytes: 190e3, spill: 0.065 },
 };
 
 /// For a rank of an island of this size.

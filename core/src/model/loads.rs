@@ -77,13 +77,14 @@ fn round_trips(schedule: &Schedule) -> f64 {
     schedule.lanes.iter().map(of_lane).fold(0.0, f64::max)
 }
 
-/// What a rank takes of a core that it shares. `None` if it has its own.
-fn on_shared_core(system: &System, rank: usize, totals: &Totals) -> Option<Load> {
+/// What a rank adds to the mean load of its machine's cores. `None` if it has one to itself.
+fn on_shared_cores(system: &System, rank: usize, totals: &Totals) -> Option<Load> {
     let figures = system.figures(rank);
     let Engine::Thread { switch, .. } = figures.engine else { return None };
     let switches = Cost { fixed: switch * totals.round_trips.max(1.0 / figures.depth as f64), per_byte: 0.0 };
     let per_call = totals.closing.lane.fixed + f64::from(totals.closes) * switch;
-    (system.crowding(rank) > 1.0).then_some(Load { per_call, tiled: totals.tiled.lane + switches })
+    let share = 1.0 / system.places[rank].cores.max(1) as f64;
+    (system.crowding(rank) > 1.0).then_some(Load { per_call, tiled: totals.tiled.lane + switches } * share)
 }
 
 /// For the machines of the sampled islands, whose other ranks do what their twins do.
@@ -91,7 +92,7 @@ pub(super) fn loads(system: &System, sample: &Sample, totals: &BTreeMap<usize, T
     let firsts = sample.seen.iter().map(|&island| system.islands.all()[island][0]);
     let machines = BTreeSet::from_iter(firsts.map(|rank| system.places[rank].machine));
     let is_beside = |&rank: &usize| machines.contains(&system.places[rank].machine) && !totals.contains_key(&rank);
-    let (mut loads, mut crowds) = (Loads::new(), BTreeMap::<usize, Load>::new());
+    let mut loads = Loads::new();
     for rank in totals.keys().copied().chain((0..system.ranks()).filter(is_beside)) {
         let Some(twin) = sample.twin(system, rank) else { continue };
         let (own @ Totals { tiled, closing, .. }, place) = (&totals[&twin], &system.places[rank]);
@@ -111,15 +112,9 @@ pub(super) fn loads(system: &System, sample: &Sample, totals: &BTreeMap<usize, T
             Engine::Thread { .. } if rank == twin => add(Resource::Thread(rank), closing.lane.fixed, tiled.lane),
             Engine::Thread { .. } => {}
         }
-        if let Some(load) = on_shared_core(system, rank, own) {
-            crowds.entry(place.machine).and_modify(|all| *all = *all + load).or_insert(load);
+        if let Some(Load { per_call, tiled }) = on_shared_cores(system, rank, own) {
+            add(Resource::Cores, per_call, tiled);
         }
-    }
-    // The kernel counts ranks that poll as busy, so it gives each core as many, whatever they have to do.
-    for (&rank, totals) in totals {
-        let (Some(own), place) = (on_shared_core(system, rank, totals), &system.places[rank]) else { continue };
-        let beside = (place.sharers.div_ceil(place.cores.max(1)) - 1) as f64 / (place.sharers - 1) as f64;
-        loads.insert((place.machine, Resource::Core(rank)), own * (1.0 - beside) + crowds[&place.machine] * beside);
     }
     loads
 }

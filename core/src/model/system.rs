@@ -45,21 +45,12 @@ pub struct Place {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Resource {
     Thread(usize),
-    /// The one that this rank shares.
-    Core(usize),
+    Cores,
     Memory(usize),
     Link(usize),
-    Port {
-        device: usize,
-        is_inbound: bool,
-    },
-    HostPort {
-        device: usize,
-        is_inbound: bool,
-    },
-    Card {
-        is_inbound: bool,
-    },
+    Port { device: usize, is_inbound: bool },
+    HostPort { device: usize, is_inbound: bool },
+    Card { is_inbound: bool },
 }
 
 /// Resources with their rates.
