@@ -170,6 +170,6 @@ impl Config {
             Self::default();
         let common =
             Self { init_timeout, heartbeat_timeout, call_timeout, late_warning, network, plans, tuning_file, ..*self };
-        crate::team::digest(&postcard::to_stdvec(&common).expect("it has only numbers left"))
+        crate::team::digest(postcard::to_stdvec(&common).expect("it has only numbers left"))
     }
 }
