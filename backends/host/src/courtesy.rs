@@ -18,9 +18,29 @@ pub struct Courtesy {
     doubt: u32,
     /// How many times to yield before lingering again.
     yields_owed: u32,
+    /// Whether its last wait found a peer on its core, although there are cores enough. The kernel takes tens of
+    /// milliseconds to part them.
+    is_squeezed: bool,
 }
 
 impl Courtesy {
+    #[inline(always)]
+    pub fn shares_core(&self, setting: &Setting) -> bool {
+        setting.crowded || self.is_squeezed
+    }
+
+    #[inline]
+    pub fn begin_wait(&mut self, setting: &Setting) {
+        self.note_progress();
+        if !setting.crowded {
+            let neighbours = neighbours(setting);
+            self.is_squeezed = neighbours != 0;
+            // One that is really here waits too, and says so again. One that has moved may not wait for a long time.
+            let inboxes = setting.inboxes.iter().enumerate().filter(|(position, _)| neighbours >> position & 1 != 0);
+            inboxes.flat_map(|(_, inbox)| inbox).for_each(|inbox| inbox.head().core.0.store(0, Relaxed));
+        }
+    }
+
     #[inline]
     pub fn note_progress(&mut self) {
         if self.lingering_since.take().is_some() {

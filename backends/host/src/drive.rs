@@ -161,9 +161,14 @@ struct Track<'a> {
 
 /// Returns when each track has finished, and all that it sent is on its way, or its rank has failed.
 unsafe fn drive<'a>(ranks: &mut [Rank<'a>], tracks: &mut [Track<'a>]) -> Result<()> {
-    let crowded = ranks[0].setting.crowded && ranks.len() < ranks[0].setting.peers.team.ranks();
+    let crowded = match ranks {
+        [Rank { setting, bench, .. }] => {
+            bench.courtesy.begin_wait(setting);
+            bench.courtesy.shares_core(setting)
+        }
+        _ => ranks[0].setting.crowded && ranks.len() < ranks[0].setting.peers.team.ranks(),
+    };
     let has_far_peers = ranks.iter().any(|rank| rank.setting.has_far_peers);
-    ranks[0].bench.courtesy.note_progress();
     let mut backoff = Backoff::new(crowded, has_far_peers);
     loop {
         let mut progressed = false;
@@ -185,7 +190,7 @@ unsafe fn drive<'a>(ranks: &mut [Rank<'a>], tracks: &mut [Track<'a>]) -> Result<
             continue;
         }
         let lingers = match ranks {
-            [rank] if crowded && !has_far_peers => rank.lingers(tracks, progressed),
+            [rank] if rank.setting.crowded && !has_far_peers => rank.lingers(tracks, progressed),
             _ => false,
         };
         if !lingers && !backoff.spin() {

@@ -141,7 +141,7 @@ impl<'a> Run<'a> {
             return Err(Halt::Blocked(0));
         };
         let (mut position, channel) = (Position::default(), &mut bench.channels[self.first_channel]);
-        self.job.spins = if has_thread && !setting.crowded { Backoff::SPINS } else { 0 };
+        self.job.spins = if has_thread && !bench.courtesy.shares_core(setting) { Backoff::SPINS } else { 0 };
         // SAFETY: passed on from the caller.
         let outcome = unsafe { self.job.advance(instructions, &mut position, channel, setting) };
         (self.job.spins, self.progress.positions[0]) = (0, position);
