@@ -48,6 +48,12 @@ impl Communicator {
         with_core!(self, core => core.validate_accumulation(call))
     }
 
+    /// Equal for ranks that reach each other's memory.
+    #[doc(hidden)]
+    pub fn island_of(&self, rank: usize) -> usize {
+        with_core!(self, core => core.islands().of(rank))
+    }
+
     /// As [`register`](Self::register), for any memory. What the peers cannot map is copied as before.
     ///
     /// # Safety

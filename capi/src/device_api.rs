@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 
+use crate::caller::Caller;
 use crate::group;
 use crate::handles::Handle;
 use crate::outcome::{Answer, Code, Failure, Result, invalid, misuse};
@@ -23,23 +24,34 @@ impl Answer for Team {
     }
 }
 
-/// All ranks. They are on one machine, so this is the local team too.
 pub fn world(handle: Handle) -> Result<Team> {
     let seat = handle.comm()?.seat()?;
     Ok(Team { ranks: seat.ranks as c_int, rank: seat.rank as c_int, stride: 1 })
 }
 
-/// This rank, and its like on other machines.
+/// The ranks are cut into equal teams, as large as can be with each inside an island.
+pub fn local(handle: Handle) -> Result<Team> {
+    let communicator = &Caller::current().live(handle)?.communicator;
+    let (rank, ranks) = (communicator.rank(), communicator.ranks());
+    let is_border = |&rank: &usize| rank == ranks || communicator.island_of(rank) != communicator.island_of(rank - 1);
+    let borders = Vec::from_iter((1..=ranks).filter(is_border));
+    let size = (1..=borders[0]).rfind(|size| borders.iter().all(|border| border % size == 0)).unwrap_or(1);
+    Ok(Team { ranks: size as c_int, rank: (rank % size) as c_int, stride: 1 })
+}
+
+/// This rank, and its like in the other local teams.
 pub fn rail(handle: Handle) -> Result<Team> {
-    Ok(Team { ranks: 1, rank: 0, stride: world(handle)?.ranks })
+    let (world, stride) = (world(handle)?, local(handle)?.ranks);
+    Ok(Team { ranks: world.ranks / stride, rank: world.rank / stride, stride })
 }
 
 pub fn alone(handle: Handle) -> Result<Team> {
-    Ok(Team { stride: 1, ..rail(handle)? })
+    world(handle).map(|_| Team { ranks: 1, rank: 0, stride: 1 })
 }
 
-pub fn rank_in_world(handle: Handle, team: Team, rank: c_int) -> Result<c_int> {
-    Ok(world(handle)?.rank.wrapping_add(rank.wrapping_sub(team.rank).wrapping_mul(team.stride)))
+/// The number in `outer` of a rank of `team`.
+pub fn rank_in(outer: Result<Team>, team: Team, rank: c_int) -> Result<c_int> {
+    Ok(outer?.rank.wrapping_add(rank.wrapping_sub(team.rank).wrapping_mul(team.stride)))
 }
 
 /// Fills an `ncclCommProperties_t`.
@@ -55,7 +67,7 @@ pub unsafe fn properties(handle: Handle, properties: *mut Head) -> Result<()> {
         (size_of::<Head>()..152).for_each(|offset| given.set(Field(offset, 0), 0u8));
         given.set(Field(16, 0), [seat.rank as c_int, seat.ranks as c_int, ordinal, ordinal]);
         let (local_teams, hash) = (Field(40, 22904), Field(56, 23100));
-        given.set::<c_int>(local_teams, 1);
+        given.set::<c_int>(local_teams, rail(handle)?.ranks);
         given.set(hash, seat.id.name() as u64);
     }
     Ok(())

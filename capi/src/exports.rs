@@ -214,14 +214,14 @@ with_twins! { -> Code:
 }
 with_twins! { -> Team:
     ncclTeamWorld(comm: Handle) => device_api::world(comm);
-    ncclTeamLsa(comm: Handle) => device_api::world(comm);
+    ncclTeamLsa(comm: Handle) => device_api::local(comm);
     ncclTeamRail(comm: Handle) => device_api::rail(comm);
     ncclTeamCft(comm: Handle) => device_api::alone(comm);
     ncclTeamCftMultimem(comm: Handle) => device_api::alone(comm);
 }
 with_twins! { -> c_int:
-    ncclTeamRankToWorld(comm: Handle, team: Team, rank: c_int) => device_api::rank_in_world(comm, team, rank);
-    ncclTeamRankToLsa(comm: Handle, team: Team, rank: c_int) => device_api::rank_in_world(comm, team, rank);
+    ncclTeamRankToWorld(comm: Handle, team: Team, rank: c_int) => device_api::rank_in(device_api::world(comm), team, rank);
+    ncclTeamRankToLsa(comm: Handle, team: Team, rank: c_int) => device_api::rank_in(device_api::local(comm), team, rank);
 }
 define!(twins ncclLLA2ACalcSlots(elements: c_int, element_bytes: c_int) -> c_int {
     elements.wrapping_mul(element_bytes.wrapping_add(7) / 8)
