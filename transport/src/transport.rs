@@ -1,7 +1,9 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use anyccl_net::Selection;
@@ -77,6 +79,7 @@ impl Card {
 pub struct Transport {
     card: Card,
     fabric: Option<Fabric>,
+    device_fabrics: Mutex<Vec<Weak<Fabric>>>,
     shared_pipes: AtomicUsize,
 }
 
@@ -114,7 +117,7 @@ impl Transport {
             demands_fabric,
             sockets: options.sockets,
         };
-        Ok(Self { card, fabric, shared_pipes: AtomicUsize::new(0) })
+        Ok(Self { card, fabric, device_fabrics: Mutex::default(), shared_pipes: AtomicUsize::new(0) })
     }
 
     pub fn card(&self) -> Card {
@@ -124,11 +127,13 @@ impl Transport {
     /// Call a few times a second from any thread, for what must go on while the pipes' owners are elsewhere.
     pub fn tend(&self) {
         self.fabric.iter().for_each(Fabric::tend);
+        self.device_fabrics.lock().iter().filter_map(Weak::upgrade).for_each(|fabric| fabric.tend());
     }
 
     /// The rank's adapter once more, for device memory. `None` if it has none, or the provider offers none.
     pub fn device_fabric(&self, interface: DeviceInterface) -> Result<Option<DeviceFabric>> {
-        self.fabric.as_ref().map_or(Ok(None), |fabric| fabric.for_devices(interface))
+        let fabric = self.fabric.as_ref().map_or(Ok(None), |fabric| fabric.for_devices(interface))?;
+        Ok(fabric.inspect(|fabric| self.device_fabrics.lock().push(Arc::downgrade(&fabric.0))))
     }
 
     /// The best pipe that both ends have. It does not wait for the peer to open its end. The first send may not finish

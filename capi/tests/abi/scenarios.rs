@@ -103,6 +103,7 @@ scenarios! {
     bad_arguments_of_recovery: cpu,
     registration: cpu gpus,
     a_child_is_refused_and_harmless: cpu,
+    local_teams_end_with_the_machine: cpu,
     a_lingering_child_hides_no_death: cpu,
     a_child_of_an_idle_process_may_join: cpu,
     an_exit_handler_may_call: cpu,

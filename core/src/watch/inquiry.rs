@@ -19,6 +19,10 @@ pub struct Inquiry<'a> {
     deadline: Instant,
 }
 
+fn is_needless(state: &State) -> bool {
+    state.is_closing || state.verdict.is_some() || state.alarm.is_some()
+}
+
 impl<'a> Inquiry<'a> {
     pub fn new(desk: &'a Desk, peers: &'a Peers, deadline: Instant) -> Self {
         Self { desk, peers, deadline }
@@ -28,10 +32,7 @@ impl<'a> Inquiry<'a> {
         if rank == self.desk.rank {
             return Some(self.desk.testimony(question));
         }
-        let is_needless = || {
-            let state = self.desk.state.lock();
-            state.is_closing || state.verdict.is_some() || state.alarm.is_some()
-        };
+        let is_needless = || is_needless(&self.desk.state.lock());
         let limit = self.deadline.checked_duration_since(Instant::now())?;
         postcard::from_bytes(&self.peers.mesh.question(rank, &encode(&question), limit, &is_needless).ok()?).ok()
     }
@@ -39,20 +40,19 @@ impl<'a> Inquiry<'a> {
     /// Of a rank that has left, only its last calls are known.
     fn last_words_of(&self, rank: usize) -> Vec<Entry> {
         let mut state = self.desk.state.lock();
-        let may_speak = |state: &mut State| {
-            let is_needless = state.is_closing || state.verdict.is_some() || state.alarm.is_some();
-            !is_needless && state.peers[rank].departure <= Some(Departure::Withdrew)
-        };
+        let may_speak =
+            |state: &mut State| !is_needless(state) && state.peers[rank].departure <= Some(Departure::Withdrew);
         self.desk.changed.wait_while_until(&mut state, may_speak, self.deadline);
         let Standing { last, last_collective, .. } = state.peers[rank].bulletin.standing;
         last_collective.into_iter().chain(last).collect()
     }
 
-    /// The calls that both remember of their dealings, this rank's first.
-    fn calls_with(&self, peer: usize) -> [Vec<Entry>; 2] {
+    /// The calls that both remember of their dealings, this rank's first, and whether the peer has answered.
+    fn calls_with(&self, peer: usize) -> ([Vec<Entry>; 2], bool) {
         let ours = self.desk.testimony(Question::History(peer)).calls;
         let theirs = self.ask(peer, Question::History(self.desk.rank));
-        [ours, theirs.map_or_else(|| self.last_words_of(peer), |testimony| testimony.calls)]
+        let has_answered = theirs.is_some();
+        ([ours, theirs.map_or_else(|| self.last_words_of(peer), |testimony| testimony.calls)], has_answered)
     }
 
     fn conflict_among(&self, peer: usize, [ours, theirs]: &[Vec<Entry>; 2]) -> Option<Cause> {
@@ -65,9 +65,10 @@ impl<'a> Inquiry<'a> {
         earliest_mismatch(conflicts.collect(), self.desk.ranks)
     }
 
-    /// With a rank that is too far ahead for the ledger.
-    pub fn conflict_with(&self, peer: usize) -> Option<Cause> {
-        self.conflict_among(peer, &self.calls_with(peer))
+    /// With a rank that is too far ahead for the ledger. Also returns whether it has answered.
+    pub fn conflict_with(&self, peer: usize) -> (Option<Cause>, bool) {
+        let (calls, has_answered) = self.calls_with(peer);
+        (self.conflict_among(peer, &calls), has_answered)
     }
 
     /// If this rank waits to send to a peer that has ended that collective too long ago to remember it. Had the peer
@@ -84,7 +85,7 @@ impl<'a> Inquiry<'a> {
 
     /// After a message of one of the two has not been what the other expected.
     pub fn compare_calls(&self, peer: usize) -> Cause {
-        let (rank, ranks, calls) = (self.desk.rank, self.desk.ranks, self.calls_with(peer));
+        let (rank, ranks, (calls, _)) = (self.desk.rank, self.desk.ranks, self.calls_with(peer));
         self.conflict_among(peer, &calls).unwrap_or_else(|| {
             let side = |(rank, calls): (usize, &Vec<Entry>)| match calls.iter().max_by_key(|call| call.order) {
                 Some(last) => (rank, format!("rank {rank} has got to {}", last.describe(ranks))),

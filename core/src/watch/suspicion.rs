@@ -38,16 +38,25 @@ pub struct Suspicion {
     overtaken: Option<(Wait, Instant)>,
     /// Whether this rank's calls have been compared with those of a rank that is far ahead.
     has_compared: bool,
+    /// After a trace through other communicators has found nothing. All ranks follow those to the end, so it grows.
+    pause: Duration,
 }
 
 impl Suspicion {
     pub fn new() -> Self {
-        Self { next_inquiry: Instant::now(), is_urgent: false, circle: None, overtaken: None, has_compared: false }
+        Self {
+            next_inquiry: Instant::now(),
+            is_urgent: false,
+            circle: None,
+            overtaken: None,
+            has_compared: false,
+            pause: Duration::ZERO,
+        }
     }
 
     /// After the rank has begun a call.
     pub fn clear(&mut self) {
-        *self = Self { next_inquiry: self.next_inquiry, ..Self::new() };
+        *self = Self { next_inquiry: self.next_inquiry - self.pause, ..Self::new() };
     }
 
     pub fn alarm(&self) -> Option<Instant> {
@@ -74,7 +83,13 @@ impl Suspicion {
         if let Some(cause) = leader.and_then(|leader| self.fall_behind(desk, peers, &inquiry, leader, waits)) {
             return Some(Proof::Disagreement(cause));
         }
-        match may_be_circle.then(|| inquiry.trace(&held))?? {
+        let finding = may_be_circle.then(|| inquiry.trace(&held))?;
+        self.pause = match finding {
+            None if !held.is_empty() => (2 * self.pause + spacing).min(spacing * desk.ranks as u32),
+            _ => Duration::ZERO,
+        };
+        self.next_inquiry += self.pause;
+        match finding? {
             Finding::Forsaken(peer) => Some(Proof::Forsaken(peer)),
             Finding::Circle(circle) => self.weigh(circle, desk, &held).map(Proof::Disagreement),
         }
@@ -88,10 +103,12 @@ impl Suspicion {
         leader: usize,
         waits: &[Wait],
     ) -> Option<Cause> {
-        if !std::mem::replace(&mut self.has_compared, true)
-            && let Some(cause) = inquiry.conflict_with(leader)
-        {
-            return Some(cause);
+        if !self.has_compared {
+            let conflict;
+            (conflict, self.has_compared) = inquiry.conflict_with(leader);
+            if conflict.is_some() {
+                return conflict;
+            }
         }
         let (wait, cause) = waits.iter().find_map(|&wait| Some((wait, inquiry.overtaking(wait)?)))?;
         // Only polls after that answer count, and the next pulse may be of an earlier one.

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::mem::zeroed;
 use std::os::unix::net::UnixStream;
 use std::ptr::{null_mut, without_provenance_mut};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -39,12 +40,13 @@ pub struct DeviceSlots {
 }
 
 /// One rank's access to its adapter, for device memory.
-pub struct DeviceFabric(Fabric);
+pub struct DeviceFabric(pub(crate) Arc<Fabric>);
 
 impl Fabric {
     /// `None` if the provider does not offer device memory.
     pub fn for_devices(&self, interface: DeviceInterface) -> Result<Option<DeviceFabric>> {
-        self.domain.for_devices(interface)?.map(|domain| Self::on(domain, self.terms).map(DeviceFabric)).transpose()
+        let fabric = self.domain.for_devices(interface)?.map(|domain| Self::on(domain, self.terms)).transpose()?;
+        Ok(fabric.map(|fabric| DeviceFabric(Arc::new(fabric))))
     }
 }
 

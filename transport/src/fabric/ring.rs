@@ -96,6 +96,9 @@ struct Outgoing {
 // SAFETY: the pointers are to memory that is lent to the pipe or its own, not a thread's.
 unsafe impl Send for Outgoing {}
 
+/// At most what the seal and the provider add to a write.
+const FRAMING_BYTES: usize = 128;
+
 pub struct Writer {
     ring: Ring,
     cursor: Cursor,
@@ -158,21 +161,20 @@ impl Writer {
             (message.data.wrapping_add(message.written), data_bytes),
             (seal, SEAL_BYTES),
         ];
-        let needs_receipt = is_last && self.unacknowledged + bytes > self.most_unacknowledged;
-        let is_injected = is_short && !needs_receipt && whole[0].1 <= seat.endpoint.domain.limits.injected_bytes;
+        let needs_receipt = is_last && self.unacknowledged + bytes + FRAMING_BYTES > self.most_unacknowledged;
+        // Never injected: ofi_rxm 1.17 crashes on the error of an injected write, as to a peer that has just left.
         // SAFETY: the last write with this operation or these slots has completed, and they and the data are left
         // alone until this one has.
         self.must_retry = !unsafe {
             seal.cast::<[u8; SEAL_BYTES]>().write(self.cursor.seal());
             match is_short {
-                _ if is_injected => seat.inject(whole[0], place),
                 true => seat.write(Write(self.posted), &whole, place, needs_receipt),
                 false => seat.write(Write(self.posted), &parts[usize::from(label_bytes == 0)..], place, needs_receipt),
             }
         }?;
         if !self.must_retry {
-            (self.cursor, self.posted) = (next, self.posted + u64::from(!is_injected));
-            self.unacknowledged = if needs_receipt { 0 } else { self.unacknowledged + bytes };
+            (self.cursor, self.posted) = (next, self.posted + 1);
+            self.unacknowledged = if needs_receipt { 0 } else { self.unacknowledged + bytes + FRAMING_BYTES };
             (message.written, message.end) = (message.written + data_bytes, is_last.then_some(self.posted));
         }
         Ok(!self.must_retry)

@@ -128,3 +128,24 @@ SCENARIO(no_symmetric_memory) {
   CHECK(world.ranks == 2 && world.rank == 1 && world.stride == 1 && ncclTeamLsa(comm).ranks == 2 && rail.ranks == 1);
   CHECK(ncclTeamRankToWorld(comm, rail, 0) == 1 && ncclTeamWorld(NULL).ranks == 0);
 }
+
+// Six ranks, of which the last two are on another machine.
+SCENARIO(local_teams_end_with_the_machine) {
+  ncclUniqueId id;
+  OK(ncclGetUniqueId(&id));
+  pid_t children[6];
+  for (int r = 0; r < 6; r++) {
+    if ((children[r] = fork()) != 0) continue;
+    setenv("NCCL_HOSTID", r < 4 ? "a" : "b", 1);
+    ncclComm_t comm;
+    OK(ncclCommInitRank(&comm, 6, id, r));
+    Team local = ncclTeamLsa(comm), rail = ncclTeamRail(comm);
+    CHECK(local.ranks == 2 && local.rank == r % 2 && rail.ranks == 3 && rail.rank == r / 2 && rail.stride == 2);
+    Properties properties = {ANYCCL_HEAD(Properties)};
+    OK(ncclCommQueryProperties(comm, &properties));
+    CHECK(properties.localTeams == 3 && ncclTeamRankToWorld(comm, rail, 2) == 4 + r % 2);
+    OK(ncclCommDestroy(comm));
+    _exit(0);
+  }
+  for (int r = 0; r < 6; r++) reap(children[r]);
+}

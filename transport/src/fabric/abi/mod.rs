@@ -195,7 +195,6 @@ structures! {
         read: unsafe extern "C" fn(*mut fid_ep, *mut u8, usize, Pointer, u64, u64, u64, Pointer) -> isize,
         readv: Pointer, readmsg: Pointer, write: Pointer, writev: Pointer,
         writemsg: unsafe extern "C" fn(*mut fid_ep, *const fi_msg_rma, u64) -> isize,
-        inject: unsafe extern "C" fn(*mut fid_ep, *const u8, usize, u64, u64, u64) -> isize,
     }
     Start fi_ops_cm {
         size: usize, setname: Pointer,

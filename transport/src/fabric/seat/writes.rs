@@ -47,17 +47,4 @@ impl Seat {
         drop(state);
         self.was_accepted(status)
     }
-
-    /// As [`write`](Self::write), for a range that is short enough to need no completion.
-    ///
-    /// # Safety
-    /// It must be readable.
-    pub unsafe fn inject(&mut self, (start, bytes): (*const u8, usize), (address, key): (u64, u64)) -> Result<bool> {
-        let state = self.endpoint.state.lock();
-        let handle = state.handle()?;
-        // SAFETY: the endpoint is open, and the call is done with the bytes when it returns.
-        let status = unsafe { ((*(*handle).rma).inject)(handle, start, bytes, self.peer.0, address, key) };
-        drop(state);
-        self.was_accepted(status)
-    }
 }
