@@ -151,6 +151,8 @@ fn the_choice_follows_size_and_shape() {
         (cpus(8), 256, AllReduce, 32 * MIB, &[Hierarchical]),
         (cpus(8), 256, AllGather, MIB, &[Hierarchical, Ring]),
         (cpus(8), 256, AllToAll, 8, &[Bruck]),
+        (cpus(8), 8, Scatter, 8, &[OneShot]),
+        (cpus(1), 64, Scatter, 8, &[Binomial]),
         (cpus(8), 256, AllToAll, MIB, &[OneShot, Pairwise]),
         (gpus("H100"), 8, AllReduce, 1024, &[OneShot]),
         (gpus("H100"), 8, AllReduce, GIB, &[TwoShot]),

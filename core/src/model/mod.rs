@@ -149,12 +149,17 @@ impl Model {
 
     /// Those that the settings allow and the model chooses among, and those that it passes over for their numerics.
     fn algorithms(&self, collective: Collective) -> (Vec<Algorithm>, Vec<Algorithm>) {
-        use Algorithm::{Hierarchical, HierarchicalDoubling, HierarchicalTree};
+        use Algorithm::{Binomial, Hierarchical, HierarchicalDoubling, HierarchicalTree};
         let (all, config) = (Algorithm::of(collective).iter().copied(), &self.config);
         let must_reproduce = config.reproducible && collective.reduces();
         let mut allowed =
             config.algorithms.among(collective, all.clone().filter(|it| !must_reproduce || it.is_reproducible()));
-        let is_flat = |it: &Algorithm| !matches!(it, Hierarchical | HierarchicalDoubling | HierarchicalTree);
+        // These save messages between islands. Within one, bundling blocks costs more than it saves.
+        let is_flat = |it: &Algorithm| match it {
+            Hierarchical | HierarchicalDoubling | HierarchicalTree => false,
+            Binomial => !collective.has_block_per_rank(),
+            _ => true,
+        };
         if self.system.islands.is_one() && allowed.iter().any(is_flat) {
             allowed.retain(is_flat);
         }

@@ -141,7 +141,7 @@ SCENARIO(local_teams_end_with_the_machine) {
     OK(ncclCommInitRank(&comm, 6, id, r));
     Team local = ncclTeamLsa(comm), rail = ncclTeamRail(comm);
     CHECK(local.ranks == 2 && local.rank == r % 2 && rail.ranks == 3 && rail.rank == r / 2 && rail.stride == 2);
-    Properties properties = {ANYCCL_HEAD(Properties)};
+    Properties properties = {ANYCCL_HEAD(Properties), .rank = -1};
     OK(ncclCommQueryProperties(comm, &properties));
     CHECK(properties.localTeams == 3 && ncclTeamRankToWorld(comm, rail, 2) == 4 + r % 2);
     OK(ncclCommDestroy(comm));
