@@ -20,11 +20,14 @@ mod link;
 mod link_tests;
 mod program;
 mod queue;
+mod rank;
 mod reduce;
 mod run;
+mod slots;
 mod step_timer;
 mod stream;
 mod sync;
+mod track;
 mod transfer;
 mod wait;
 

@@ -11,6 +11,7 @@ use std::cell::UnsafeCell;
 
 use crate::cache::{LINE_BYTES, prefetch};
 use crate::queue::{self, Belt};
+use crate::slots::{FreeSlots, Receipt};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{AtomicU64, Padded};
 use crate::wait::Doorbell;
@@ -62,66 +63,6 @@ impl Lines {
             .flat_map(|ends| &ends.0)
             .for_each(|notice| notice.stamp.store(first & NUMBER_MASK, Relaxed));
         self.receipts.iter().for_each(|receipt| receipt.0.store(first << Receipt::SLOT_BITS, Relaxed));
-    }
-}
-
-/// How many messages an end has consumed, above the slots that it gave for the last `DEPTH`, the latest lowest.
-#[derive(Clone, Copy)]
-struct Receipt(u64);
-
-impl Receipt {
-    const SLOT_BITS: u32 = 4 * DEPTH as u32;
-
-    #[inline(always)]
-    fn plus(self, given: u64) -> Self {
-        let slots = (self.0 << 4 | given) & ((1 << Self::SLOT_BITS) - 1);
-        Self((self.0 >> Self::SLOT_BITS).wrapping_add(1) << Self::SLOT_BITS | slots)
-    }
-
-    /// How many more messages this covers than the first `known`. An old receipt covers none.
-    #[inline(always)]
-    fn news(self, known: u64) -> u64 {
-        let ahead = (self.0 >> Self::SLOT_BITS).wrapping_sub(known) & (u64::MAX >> Self::SLOT_BITS);
-        if ahead <= DEPTH as u64 { ahead } else { 0 }
-    }
-}
-
-/// The slots that an end may write, four bits each, the most recently touched lowest.
-#[derive(Clone, Copy)]
-struct FreeSlots {
-    slots: u64,
-    count: u64,
-}
-
-impl FreeSlots {
-    #[inline(always)]
-    fn warmest(self) -> u64 {
-        self.slots & 0xf
-    }
-
-    #[inline(always)]
-    fn take_warmest(&mut self) -> u64 {
-        let slot = self.warmest();
-        *self = Self { slots: self.slots >> 4, count: self.count - 1 };
-        slot
-    }
-
-    #[inline(always)]
-    fn take_coldest(&mut self) -> u64 {
-        self.count -= 1;
-        let slot = self.slots >> (4 * self.count);
-        self.slots &= (1 << (4 * self.count)) - 1;
-        slot
-    }
-
-    #[inline(always)]
-    fn put_warm(&mut self, slot: u64) {
-        *self = Self { slots: self.slots << 4 | slot, count: self.count + 1 };
-    }
-
-    #[inline(always)]
-    fn put_cold(&mut self, slot: u64) {
-        *self = Self { slots: self.slots | slot << (4 * self.count), count: self.count + 1 };
     }
 }
 
@@ -202,7 +143,7 @@ impl Link {
         first: u64,
     ) -> Self {
         let end = usize::from(rank > peer);
-        let mut free = FreeSlots { slots: 0, count: 0 };
+        let mut free = FreeSlots::default();
         (0..DEPTH).for_each(|slot| free.put_cold((end * DEPTH + slot) as u64));
         Self {
             lines,

@@ -9,6 +9,8 @@ mod gate;
 mod link;
 #[path = "../src/queue.rs"]
 mod queue;
+#[path = "../src/slots.rs"]
+mod slots;
 
 mod sync {
     pub use loom::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};

@@ -51,6 +51,8 @@ pub struct Limits {
     pub reads_by_address: bool,
     /// Whether the provider is one over TCP that can write to [rings](super::ring), and has no thread that would.
     pub is_stream: bool,
+    /// The most that it copies at once, with no completion.
+    pub injected_bytes: usize,
 }
 
 pub struct Domain {
@@ -99,6 +101,8 @@ impl Offer {
             && domain.mr_mode & (FI_MR_LOCAL | FI_MR_ENDPOINT) == 0
             && domain.data_progress == FI_PROGRESS_MANUAL
             && std::env::var_os("FI_OFI_RXM_DATA_AUTO_PROGRESS").is_none();
+        // SAFETY: as above.
+        let injected_bytes = unsafe { (*info.tx_attr).inject_size };
         is_usable.then(|| Self {
             info: std::ptr::from_ref(info).cast_mut(),
             // EFA names a domain after its device and its type of endpoint.
@@ -114,6 +118,7 @@ impl Offer {
                 binds_registrations,
                 reads_by_address: domain.mr_mode & FI_MR_VIRT_ADDR != 0,
                 is_stream,
+                injected_bytes,
             },
         })
     }
