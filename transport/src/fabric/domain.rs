@@ -51,7 +51,7 @@ pub struct Limits {
     pub reads_by_address: bool,
     /// Whether the provider is one over TCP that can write to [rings](super::ring), and has no thread that would.
     pub is_stream: bool,
-    /// The most that it copies at once, with no completion.
+    /// The most that it copies at once.
     pub injected_bytes: usize,
 }
 

@@ -100,6 +100,8 @@ impl<S: Sending, R: Receiving> FabricPipe<S, R> {
 
 impl<S: Sending, R: Receiving> Pipe for FabricPipe<S, R> {
     unsafe fn send(&mut self, label: Label, data: *const u8) -> Result<()> {
+        // Sends that finish at once would otherwise leave the peer's notes to fill the socket.
+        self.liaison.listen_if_due();
         // The slots of sends that a farewell has finished may still be the provider's.
         if self.farewell().is_some() {
             return Err(Error::Closed);

@@ -7,6 +7,7 @@
 
 use std::collections::VecDeque;
 
+use super::abi::{FI_INJECT, FI_TRANSMIT_COMPLETE};
 use super::halves::{Receiving, Sending};
 use super::landing::Chunk;
 use super::liaison::Liaison;
@@ -89,7 +90,7 @@ struct Outgoing {
     head: Span,
     data: *const u8,
     written: usize,
-    /// Set once all its writes are posted: the number of the next write.
+    /// Set once all its writes are posted: how many writes must complete before it is finished.
     end: Option<u64>,
 }
 
@@ -162,20 +163,29 @@ impl Writer {
             (seal, SEAL_BYTES),
         ];
         let needs_receipt = is_last && self.unacknowledged + bytes + FRAMING_BYTES > self.most_unacknowledged;
-        // Never injected: ofi_rxm 1.17 crashes on the error of an injected write, as to a peer that has just left.
+        // The provider copies an injected message, so its send need not wait for the completion.
+        let is_injected = is_short && !needs_receipt && whole[0].1 <= seat.endpoint.domain.limits.injected_bytes;
+        let manner = if is_injected {
+            FI_INJECT
+        } else if needs_receipt {
+            FI_TRANSMIT_COMPLETE
+        } else {
+            0
+        };
         // SAFETY: the last write with this operation or these slots has completed, and they and the data are left
         // alone until this one has.
         self.must_retry = !unsafe {
             seal.cast::<[u8; SEAL_BYTES]>().write(self.cursor.seal());
             match is_short {
-                true => seat.write(Write(self.posted), &whole, place, needs_receipt),
-                false => seat.write(Write(self.posted), &parts[usize::from(label_bytes == 0)..], place, needs_receipt),
+                true => seat.write(Write(self.posted), &whole, place, manner),
+                false => seat.write(Write(self.posted), &parts[usize::from(label_bytes == 0)..], place, manner),
             }
         }?;
         if !self.must_retry {
             (self.cursor, self.posted) = (next, self.posted + 1);
             self.unacknowledged = if needs_receipt { 0 } else { self.unacknowledged + bytes + FRAMING_BYTES };
-            (message.written, message.end) = (message.written + data_bytes, is_last.then_some(self.posted));
+            (message.written, message.end) =
+                (message.written + data_bytes, is_last.then_some(if is_injected { 0 } else { self.posted }));
         }
         Ok(!self.must_retry)
     }

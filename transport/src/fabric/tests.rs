@@ -175,7 +175,9 @@ fn a_chunk_counts_only_with_its_own_seal() {
         let chunk = [label.to_bytes(), [7; 8], seal.to_le_bytes()];
         let range = [(chunk.as_ptr().cast(), size_of_val(&chunk))];
         // SAFETY: the chunk is left alone until the write has completed.
-        let is_posted = unsafe { rig.peer.write(Operation::Write(0), &range, (ring.address, ring.key), true) };
+        let is_posted = unsafe {
+            rig.peer.write(Operation::Write(0), &range, (ring.address, ring.key), super::abi::FI_TRANSMIT_COMPLETE)
+        };
         assert!(is_posted.unwrap());
         let mut found = None;
         until(|| {

@@ -51,6 +51,7 @@ constants! {
     FI_REMOTE_READ: u64 = 1 << 12;
     FI_REMOTE_WRITE: u64 = 1 << 13;
     FI_COMPLETION: u64 = 1 << 24;
+    FI_INJECT: u64 = 1 << 25;
     FI_TRANSMIT_COMPLETE: u64 = 1 << 27;
     FI_HMEM: u64 = 1 << 47;
     FI_LOCAL_COMM: u64 = 1 << 51;

@@ -8,7 +8,7 @@ use crate::fabric::protocol::Operation;
 
 impl Seat {
     /// Writes up to three ranges to an address in the peer's memory that has that key. Several are the caller's in
-    /// part, and one is the seat's own. False if it must be tried again later.
+    /// part, and one is the seat's own. `manner` has further flags. False if it must be tried again later.
     ///
     /// # Safety
     /// As for [`post`](Self::post), but the memory need not be registered.
@@ -17,7 +17,7 @@ impl Seat {
         operation: Operation,
         ranges: &[(*const u8, usize)],
         (addr, key): (u64, u64),
-        needs_receipt: bool,
+        manner: u64,
     ) -> Result<bool> {
         let mut vectors = [libc::iovec { iov_base: std::ptr::null_mut(), iov_len: 0 }; 3];
         for (vector, &(start, iov_len)) in vectors[..ranges.len()].iter_mut().zip(ranges) {
@@ -35,7 +35,8 @@ impl Seat {
             context: self.endpoint.context(self.index, operation.index()),
             data: 0,
         };
-        let flags = FI_COMPLETION | if needs_receipt { FI_TRANSMIT_COMPLETE } else { 0 };
+        // Always with a completion: ofi_rxm 1.17 crashes on the error of a write without one.
+        let flags = FI_COMPLETION | manner;
         let mut state = self.endpoint.state.lock();
         let handle = state.handle()?;
         // SAFETY: the endpoint is open and needs no registration, and the caller vouches for the memory and the context.
