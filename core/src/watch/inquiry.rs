@@ -1,6 +1,6 @@
 //! Questions to single ranks: which of their calls differs from this rank's, and whether they wait for it in turn.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyccl_net::Departure;
 
@@ -85,7 +85,20 @@ impl<'a> Inquiry<'a> {
 
     /// After a message of one of the two has not been what the other expected.
     pub fn compare_calls(&self, peer: usize) -> Cause {
-        let (rank, ranks, (calls, _)) = (self.desk.rank, self.desk.ranks, self.calls_with(peer));
+        const PAUSE: Duration = Duration::from_millis(20);
+        const PATIENCE: Duration = Duration::from_millis(400);
+
+        let (rank, ranks, (mut calls, mut has_answered)) = (self.desk.rank, self.desk.ranks, self.calls_with(peer));
+        let started = Instant::now();
+        // A GPU's message can overtake the entry in its journal.
+        while has_answered && self.conflict_among(peer, &calls).is_none() && started.elapsed() < PATIENCE {
+            std::thread::sleep(PAUSE);
+            let later;
+            (later, has_answered) = self.calls_with(peer);
+            if has_answered {
+                calls = later;
+            }
+        }
         self.conflict_among(peer, &calls).unwrap_or_else(|| {
             let side = |(rank, calls): (usize, &Vec<Entry>)| match calls.iter().max_by_key(|call| call.order) {
                 Some(last) => (rank, format!("rank {rank} has got to {}", last.describe(ranks))),
